@@ -1,0 +1,51 @@
+"""How far a critic is from linear: the source of the 1/√m in Theorem 3.1 (Lemma C.1)."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike
+
+from ac_gq_jax.actor_critic.critic import Critic, Layers, q_value
+from ac_gq_jax.actor_critic.splitting import splitting_residual
+from ac_gq_jax.mdp.exact import Table
+from ac_gq_jax.mdp.model import MDP
+
+
+def gradient_norm(critic: Critic, weights: Layers, state: ArrayLike, action: ArrayLike) -> Array:
+    """Return ‖∇Q(s, a, w)‖."""
+    return optax.tree.norm(jax.grad(q_value, argnums=1)(critic, weights, state, action))
+
+
+def hessian_norm(critic: Critic, weights: Layers, state: ArrayLike, action: ArrayLike, *, steps: int = 60) -> Array:
+    """Return the spectral norm of ∇²Q(s, a, w), from below, by power iteration from the gradient."""
+    gradient, times_hessian = jax.linearize(jax.grad(lambda w: q_value(critic, w, state, action)), weights)
+    return optax.tree.norm(jax.lax.fori_loop(0, steps, lambda _, v: times_hessian(_unit(v)), gradient))
+
+
+def worst_splitting_residual(
+    mdp: MDP, policy: Table, critic: Critic, *, radius: ArrayLike, gamma: ArrayLike, steps: int = 60
+) -> Array:
+    """Return the largest |splitting residual| that gradient ascent finds at `radius` from ŵ = w₀.
+
+    A random direction would not do: there the residual falls as 1/m or faster.
+    """
+
+    def size(direction: Layers) -> Array:
+        weights = optax.tree.add_scale(critic.initial, radius, direction)
+        return jnp.abs(splitting_residual(mdp, policy, critic, weights, target=critic.initial, gamma=gamma))
+
+    return _ascend_on_sphere(size, jax.grad(q_value, argnums=1)(critic, critic.initial, 0, 0), steps)
+
+
+def _ascend_on_sphere(function: Callable[[Layers], Array], start: Layers, steps: int) -> Array:
+    def climb(direction: Layers, _: None) -> tuple[Layers, Array]:
+        height, gradient = jax.value_and_grad(function)(direction)
+        return _unit(optax.tree.add(direction, _unit(gradient))), height
+
+    return jax.lax.scan(climb, _unit(start), length=steps)[1].max()
+
+
+def _unit(tree: Layers) -> Layers:
+    return optax.tree.scale(1 / jnp.maximum(optax.tree.norm(tree), 1e-30), tree)

@@ -1,0 +1,59 @@
+"""The critic's infinite-width limit: a Gaussian process at the start, and a fixed tangent kernel."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ac_gq_jax.actor_critic.critic import ACTIVATIONS
+
+# Enough terms for 1e-9 with tanh and GELU. ELU's kink leaves about 1e-4 between nearly equal inputs.
+TERMS = 128
+GRID = np.linspace(-12, 12, 2401)
+
+
+class Kernels(NamedTuple):
+    """Matrices over the S·A pairs, in row-major order: the covariance of Q(w₀), and ∇Q∇Qᵀ."""
+
+    covariance: NDArray
+    tangent: NDArray
+
+
+def infinite_width_kernels(inputs: ArrayLike, *, depth: int, activation: str = "tanh") -> Kernels:
+    """Return the limits, as m grows, for a critic with (S, A, d) inputs and the `ntk` scaling."""
+    x = np.asarray(inputs, np.float64).reshape(-1, np.shape(inputs)[-1])
+    covariance = x @ x.T
+    tangent = np.zeros_like(covariance)
+    for _ in range(depth):
+        deviation = np.sqrt(np.diag(covariance))
+        correlation = np.clip(covariance / np.maximum(np.outer(deviation, deviation), 1e-300), -1, 1)
+        levels, level_of = np.unique(deviation.round(12), return_inverse=True)
+        with jax.enable_x64(True):
+            points = np.outer(levels, GRID)
+            values, slopes = map(np.asarray, jax.jvp(ACTIVATIONS[activation], (points,), (np.ones_like(points),)))
+        tangent = (tangent + covariance) * _gaussian_product(slopes, level_of, correlation)
+        covariance = _gaussian_product(values, level_of, correlation)
+    return Kernels(covariance, tangent)
+
+
+def matrix_root(covariance: NDArray) -> NDArray:
+    """Return the symmetric square root of a positive semi-definite matrix."""
+    spectrum, basis = np.linalg.eigh(covariance)
+    return basis * np.sqrt(np.maximum(spectrum, 0)) @ basis.T
+
+
+def _gaussian_product(values: NDArray, level_of: NDArray, correlation: NDArray) -> NDArray:
+    """Return E[f_i(u)f_j(v)] for correlated standard normals, by Mehler's series in Hermite polynomials."""
+    density = np.exp(-(GRID**2) / 2)
+    density /= density.sum()
+    hermite = [np.ones_like(GRID), GRID]
+    for n in range(1, TERMS - 1):
+        hermite.append((GRID * hermite[n] - np.sqrt(n) * hermite[n - 1]) / np.sqrt(n + 1))
+    total = np.zeros_like(correlation)
+    for coefficient in (np.array(hermite) * density @ values.T)[::-1, level_of]:
+        total *= correlation
+        total += np.outer(coefficient, coefficient)
+    # The series is slowest on the diagonal, where the integral has one dimension anyway.
+    np.fill_diagonal(total, (values**2 @ density)[level_of])
+    return total

@@ -1,0 +1,1 @@
+"""Rate fits, verdicts and predictions."""

@@ -1,0 +1,121 @@
+"""Greedy-GQ for one transition. Equation numbers are those of Wang, Zhou and Zou."""
+
+from typing import NamedTuple
+
+import chex
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+from ac_gq_jax.errors import InputError
+from ac_gq_jax.mdp.exact import expected_reward, stationary_law
+from ac_gq_jax.mdp.model import MDP
+from ac_gq_jax.mdp.sampling import Transition
+from ac_gq_jax.projection import project
+
+Vector = Float[Array, " features"]
+
+
+class Problem(NamedTuple):
+    """What Greedy-GQ is asked to solve. Build it with `make_problem`. Means are under the behaviour's law μ."""
+
+    features: Float[Array, "states actions features"]
+    available: Bool[Array, "states actions"]
+    gamma: Array
+    sigma: Array
+    covariance: Float[Array, "features features"]  # C = E[φφᵀ]
+    reward_moment: Vector  # E[rφ]
+    successor_moment: Float[Array, "states features"]  # row s′ is E[1(S′ = s′) φ]
+
+
+class Weights(NamedTuple):
+    """The slow weights θ and the fast weights ω."""
+
+    theta: Vector
+    omega: Vector
+
+
+def make_problem(mdp: MDP, gamma: ArrayLike, *, sigma: ArrayLike = 1.0, features: ArrayLike | None = None) -> Problem:
+    """Return the problem for target policy softmax(σθᵀφ), with the MDP's own features unless others are given."""
+    if features is None and mdp.features is None:
+        raise InputError("This MDP has no features. Pass some, such as features=make_features(mdp, 'gaussian:5').")
+    phi = jnp.asarray(mdp.features if features is None else features)
+    chex.assert_shape(phi, (mdp.states, mdp.actions, None))
+    weighted = stationary_law(mdp, mdp.behaviour)[..., None] * phi
+    return Problem(
+        features=phi,
+        available=jnp.asarray(mdp.available),
+        gamma=jnp.asarray(gamma, phi.dtype),
+        sigma=jnp.asarray(sigma, phi.dtype),
+        covariance=jnp.einsum("sai,saj->ij", weighted, phi),
+        reward_moment=jnp.einsum("sai,sa->i", weighted, expected_reward(mdp)),
+        successor_moment=jnp.einsum("sai,sat->ti", weighted, mdp.transition),
+    )
+
+
+def _dot(features: Array, weights: Vector) -> Array:
+    # At these sizes XLA fuses a product and a sum, and runs them faster than a matrix product.
+    return jnp.sum(features * weights, -1)
+
+
+def target_policy(problem: Problem, theta: Vector, state: ArrayLike) -> Float[Array, " actions"]:
+    """Return π_θ(·|s), the softmax of σθᵀφ over the available actions (Eq 6)."""
+    chex.assert_shape(theta, problem.features.shape[-1:])
+    logits = jnp.where(problem.available[state], problem.sigma * _dot(problem.features[state], theta), -jnp.inf)
+    weights = jnp.exp(logits - logits.max())
+    return weights * (1 / weights.sum())
+
+
+def soft_value(problem: Problem, theta: Vector, state: ArrayLike) -> Array:
+    """Return V̄_s(θ), the mean of θᵀφ under the target policy."""
+    return jnp.sum(target_policy(problem, theta, state) * _dot(problem.features[state], theta))
+
+
+def soft_value_gradient(problem: Problem, theta: Vector, state: ArrayLike) -> Vector:
+    """Return φ̂_s(θ) = ∇V̄_s(θ), in closed form."""
+    advantage = _dot(problem.features[state], theta) - soft_value(problem, theta, state)
+    weights = target_policy(problem, theta, state) * (1 + problem.sigma * advantage)
+    return jnp.sum(weights[:, None] * problem.features[state], 0)
+
+
+def td_error(problem: Problem, theta: Vector, sample: Transition) -> Array:
+    """Return δ = r + γV̄_s′(θ) − θᵀφ."""
+    phi = problem.features[sample.state, sample.action]
+    return sample.reward + problem.gamma * soft_value(problem, theta, sample.next_state) - _dot(phi, theta)
+
+
+def theta_direction(problem: Problem, weights: Weights, sample: Transition) -> Vector:
+    """Return G = δφ − γ(ωᵀφ)φ̂ (Eq 4, with the φ̂ of Algorithm 1)."""
+    phi = problem.features[sample.state, sample.action]
+    correction = _dot(phi, weights.omega) * soft_value_gradient(problem, weights.theta, sample.next_state)
+    return td_error(problem, weights.theta, sample) * phi - problem.gamma * correction
+
+
+def omega_direction(problem: Problem, weights: Weights, sample: Transition) -> Vector:
+    """Return H = (δ − φᵀω)φ (Eq 5)."""
+    phi = problem.features[sample.state, sample.action]
+    return (td_error(problem, weights.theta, sample) - _dot(phi, weights.omega)) * phi
+
+
+def direction(problem: Problem, weights: Weights, sample: Transition) -> Weights:
+    """Return G and H together."""
+    return Weights(theta_direction(problem, weights, sample), omega_direction(problem, weights, sample))
+
+
+def move(weights: Weights, along: Weights, alpha: ArrayLike, beta: ArrayLike) -> Weights:
+    """Return θ + αG and ω + βH."""
+    return Weights(*optax.apply_updates(tuple(weights), (alpha * along.theta, beta * along.omega)))
+
+
+def update(
+    problem: Problem,
+    weights: Weights,
+    sample: Transition,
+    *,
+    alpha: ArrayLike,
+    beta: ArrayLike,
+    radius: ArrayLike = jnp.inf,
+) -> Weights:
+    """Take one step of Algorithm 1. A finite radius projects θ and ω, each by itself, as Appendix A does."""
+    theta, omega = move(weights, direction(problem, weights, sample), alpha, beta)
+    return Weights(project(theta, radius), project(omega, radius))

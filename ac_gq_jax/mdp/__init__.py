@@ -1,0 +1,27 @@
+"""Finite MDPs: building and reading them, their exact solutions, and samplers."""
+
+from ac_gq_jax.mdp.builtin import frozen_lake, garnet
+from ac_gq_jax.mdp.exact import mixing, occupancy, optimal_values, q_values, state_values, stationary_law
+from ac_gq_jax.mdp.features import make_features
+from ac_gq_jax.mdp.model import MDP, make_mdp
+from ac_gq_jax.mdp.sampling import Transition, sample_iid, sample_markov, sample_rollout
+from ac_gq_jax.mdp.sources import load_mdp
+
+__all__ = [
+    "MDP",
+    "Transition",
+    "frozen_lake",
+    "garnet",
+    "load_mdp",
+    "make_features",
+    "make_mdp",
+    "mixing",
+    "occupancy",
+    "optimal_values",
+    "q_values",
+    "sample_iid",
+    "sample_markov",
+    "sample_rollout",
+    "state_values",
+    "stationary_law",
+]

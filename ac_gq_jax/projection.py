@@ -1,0 +1,33 @@
+"""Projection onto a Euclidean ball, which both papers use."""
+
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, ArrayLike
+
+Tree = TypeVar("Tree")
+
+
+def squared_norm(tree: Any) -> Array:
+    """Return the sum of the squares of every entry of a pytree."""
+    return jnp.asarray(sum(jnp.sum(leaf * leaf) for leaf in jax.tree.leaves(tree)))
+
+
+def shrinkage(distance_sq: Array, radius: ArrayLike) -> Array:
+    """Return min(1, radius / distance), also at distance 0 and at radius 0 or infinity."""
+    outside = distance_sq > radius * radius
+    # The inner `where`s keep NaN out of the gradient of the branch that is not taken.
+    return jnp.where(outside, jnp.where(outside, radius, 1) / jnp.sqrt(jnp.where(outside, distance_sq, 1)), 1)
+
+
+def project(weights: Tree, radius: ArrayLike, centre: Tree | None = None) -> Tree:
+    """Return the point nearest to `weights` in the ball around `centre` (the origin by default).
+
+    A point inside the ball comes back bit for bit, which `optax.projections` does not promise.
+    """
+    centre = optax.tree.zeros_like(weights) if centre is None else centre
+    offset = optax.tree.sub(weights, centre)
+    scale = shrinkage(squared_norm(offset), radius)
+    return jax.tree.map(lambda w, c, d: jnp.where(scale < 1, c + scale.astype(w.dtype) * d, w), weights, centre, offset)

@@ -1,0 +1,36 @@
+"""The process-wide JAX settings that make sweeps fast. Nothing else in the library changes one."""
+
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+# Lets XLA compile a loop of small operations as one function, instead of dispatching each operation.
+SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
+# XLA aborts on a flag that it does not know.
+TESTED_JAXLIB = ("0.10.", "0.11.")
+
+
+def tested_jaxlib() -> bool:
+    """Say whether this XLA is known to take our options."""
+    return version("jaxlib").startswith(TESTED_JAXLIB)
+
+
+def use_machine() -> None:
+    """Use every core, fuse small loops and cache compiled programs, as the `ac-gq` command does.
+
+    Call it once, before JAX computes anything. Settings that you made yourself are kept.
+    """
+    flags = os.environ.get("XLA_FLAGS", "")
+    if tested_jaxlib() and "xla_backend_extra_options" not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} {SMALL_LOOPS}".strip()
+    import jax
+
+    if "xla_force_host_platform_device_count" not in flags and jax.config.values["jax_num_cpu_devices"] < 0:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        jax.config.update("jax_num_cpu_devices", cores)
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(cache / "ac-gq-jax"))
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
