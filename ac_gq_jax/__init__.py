@@ -1,0 +1,59 @@
+"""Exact-error reproduction of the finite-time rates of Greedy-GQ and neural actor-critic.
+
+The equations are in `ac_gq_jax.mdp`, `ac_gq_jax.greedy_gq` and `ac_gq_jax.actor_critic`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ac_gq_jax.analysis.rates import Rate, fit_rate
+    from ac_gq_jax.api.judge import fit_rates
+    from ac_gq_jax.api.questions import check_claims
+    from ac_gq_jax.api.reproduction import plot, reproduce
+    from ac_gq_jax.api.runs import run
+    from ac_gq_jax.errors import InputError
+    from ac_gq_jax.report.plots import plot_rates
+    from ac_gq_jax.rule import Rule
+    from ac_gq_jax.runtime import use_machine
+
+__all__ = [
+    "InputError",
+    "Rate",
+    "Rule",
+    "check_claims",
+    "fit_rate",
+    "fit_rates",
+    "plot",
+    "plot_rates",
+    "reproduce",
+    "run",
+    "use_machine",
+]
+
+# Loaded on first use, so that `ac-gq --help` and `use_machine` come before JAX.
+_MODULES = {
+    "InputError": "errors",
+    "Rate": "analysis.rates",
+    "Rule": "rule",
+    "check_claims": "api.questions",
+    "fit_rate": "analysis.rates",
+    "fit_rates": "api.judge",
+    "plot": "api.reproduction",
+    "plot_rates": "report.plots",
+    "reproduce": "api.reproduction",
+    "run": "api.runs",
+    "use_machine": "runtime",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("mdp", "greedy_gq", "actor_critic"):
+        return import_module(f"{__name__}.{name}")
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,7 +1,7 @@
 """Log-log slopes with bootstrap intervals, and the verdict on a claimed exponent."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,8 @@ class Rate:
         verdict: `tight`, `faster`, `slower`, `inconclusive`, or None without a claim.
         reason: why, in a phrase.
         control: whether this is a run that must not get `tight`.
+        x, mean, band: the points that were fitted, and their 5th and 95th percentiles over seeds.
+        predicted: the mean path's and the noise's shares of the prediction at each x, if there is one.
     """
 
     quantity: str
@@ -44,10 +46,21 @@ class Rate:
     verdict: str | None = None
     reason: str = ""
     control: bool = False
+    x: tuple[float, ...] = field(default=(), repr=False)
+    mean: tuple[float, ...] = field(default=(), repr=False)
+    band: tuple[tuple[float, ...], ...] = field(default=(), repr=False)
+    predicted: tuple[tuple[float, ...], ...] = field(default=(), repr=False)
 
     def undecided(self, reason: str) -> "Rate":
         """Return this fit, with any verdict withdrawn for the reason given."""
         return replace(self, verdict=None if self.claimed is None else "inconclusive", reason=reason)
+
+    def row(self) -> dict[str, Any]:
+        """Return the fit for JSON, with None for NaN. `measured_over_predicted` is at the largest x."""
+        values = {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
+        total = sum(share[-1] for share in self.predicted)
+        values["measured_over_predicted"] = self.mean[-1] / total if total else None
+        return {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in values.items()}
 
     def __str__(self) -> str:
         name = f"{self.quantity} along {self.along}" + (f" ({self.label})" if self.label else "")
@@ -69,8 +82,11 @@ def fit_rate(
 
     `errors` has the dimensions `along` and `seed`. A seed with a NaN or infinite error counts as diverged.
     """
-    x, y = points(errors, along)
+    x, y = _points(errors, along)
     rate = Rate(quantity=str(errors.name or "error"), along=along, label=label, claimed=claimed, control=control)
+    with np.errstate(invalid="ignore", over="ignore"):
+        band = tuple(map(tuple, np.quantile(y, [0.05, 0.95], axis=1).tolist())) if len(x) else ()
+        rate = replace(rate, x=tuple(x.tolist()), mean=tuple(y.mean(1).tolist()), band=band)
     seeds = y.shape[1]
     if diverged := int((~np.isfinite(y)).any(0).sum()):
         return rate.undecided(f"{diverged} of {seeds} seeds diverged")
@@ -99,7 +115,7 @@ def fit_rate(
     return replace(rate, verdict=verdict, reason=reason)
 
 
-def points(errors: xr.DataArray, along: str) -> tuple[NDArray, NDArray]:
+def _points(errors: xr.DataArray, along: str) -> tuple[NDArray, NDArray]:
     """Return ascending x, without an infinite width, and the errors by x and seed."""
     if along not in errors.coords or errors[along].ndim != 1:
         raise InputError(f"The errors have no coordinate {along!r} to fit along. They have {list(errors.dims)}.")

@@ -4,9 +4,11 @@ The functions of a policy are pure JAX, in the precision of the caller's JAX mod
 NumPy, in float64.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import chex
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -37,14 +39,21 @@ def stationary_law(mdp: MDP, policy: Table) -> Table:
 
 def occupancy(mdp: MDP, policy: Table, gamma: ArrayLike) -> Table:
     """Return φ(s, a), the discounted occupancy from the start. It sums to 1/(1 − γ) (actor-critic Eq 6)."""
-    matrix = jnp.eye(mdp.states) - gamma * state_chain(mdp, policy)
-    return jnp.linalg.solve(matrix.T, jnp.asarray(mdp.start))[:, None] * policy
+    return _solve_discounted(mdp, policy, gamma, mdp.start, transposed=True)[:, None] * policy
 
 
 def state_values(mdp: MDP, policy: Table, gamma: ArrayLike) -> Float[Array, " states"]:
     """Return V of a policy (actor-critic Eq 2)."""
+    return _solve_discounted(mdp, policy, gamma, jnp.sum(policy * expected_reward(mdp), -1))
+
+
+def _solve_discounted(mdp: MDP, policy: Table, gamma: ArrayLike, right: Array, transposed: bool = False) -> Array:
+    """Solve with I − γP or its transpose. Under `jit`, the two share one factorisation."""
     matrix = jnp.eye(mdp.states) - gamma * state_chain(mdp, policy)
-    return jnp.linalg.solve(matrix, jnp.sum(policy * expected_reward(mdp), -1))
+    right = jnp.asarray(right, matrix.dtype)
+    if not transposed:
+        return jnp.linalg.solve(matrix, right)
+    return jax.vjp(partial(jnp.linalg.solve, matrix), right)[1](right)[0]
 
 
 def q_values(mdp: MDP, policy: Table, gamma: ArrayLike) -> Table:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from ac_gq_jax.mdp.exact import Table, stationary_law
@@ -59,3 +60,20 @@ def sample_rollout(key: Array, mdp: MDP, policy: Table, gamma: ArrayLike) -> tup
 
     state = jax.lax.fori_loop(jnp.int32(0), length, walk, sample_index(start_key, mdp.start))
     return state, sample_index(action_key, jnp.asarray(policy)[state])
+
+
+def all_transitions(mdp: MDP, *, next_actions: bool) -> Transition:
+    """List every transition that can occur, as arrays. Without `next_actions`, the action stands in for the next."""
+    state, action, next_state = np.nonzero(mdp.transition)
+    next_action = action
+    if next_actions:
+        row, next_action = np.nonzero(mdp.available[next_state])
+        state, action, next_state = state[row], action[row], next_state[row]
+    return Transition._make((state, action, mdp.reward[state, action, next_state], next_state, next_action))
+
+
+def transition_law(mdp: MDP, policy: Table, listed: Transition, *, next_actions: bool) -> Array:
+    """Return the stationary probability of each of `all_transitions`."""
+    state, action, _, next_state, next_action = listed
+    law = stationary_law(mdp, policy)[state, action] * mdp.transition[state, action, next_state]
+    return law * policy[next_state, next_action] if next_actions else law

@@ -1,0 +1,157 @@
+"""An error curve without sampling: the mean path of an update, plus the Gaussian noise around it.
+
+For x ← x + S·u(x, sample), the path follows dx/dt = Sū, and the covariance dΣ/dt = AΣ + ΣAᵀ + SΓS with A = S·∂ū/∂x.
+An error ‖e(x)‖² is then predicted as ‖e‖² + tr(∂e Σ ∂eᵀ).
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from numpy.typing import NDArray
+from scipy.integrate import solve_ivp
+
+from ac_gq_jax.algorithm import Dynamics, Knobs, Source
+
+MAX_SIZE = 128  # entries of x
+MAX_WORK = 1e8  # starts × outcomes × size², the cost of the Jacobians at one time
+INTERVALS_PER_DECADE = 24
+BLOW_UP = 1e50
+
+
+class NotPredictable(Exception):
+    """The predictor does not apply. The message says why."""
+
+
+class Shares(NamedTuple):
+    """The two parts of a predicted error, with one entry for each run."""
+
+    path: NDArray
+    noise: NDArray
+
+
+def check_size(size: int, outcomes: int = 1, starts: int = 1) -> None:
+    """Refuse a problem that would take minutes."""
+    if size > MAX_SIZE or starts * outcomes * size**2 > MAX_WORK:
+        raise NotPredictable(f"the problem is too large: {size} parameters, {outcomes} possible samples")
+
+
+def predict(
+    dynamics: Dynamics, knobs: Knobs, horizons: NDArray, scales: NDArray, *, last: bool = False
+) -> dict[str, Shares]:
+    """Predict each error's average over t < T or, if `last`, its value at T, for several runs.
+
+    Run i has `scales[i]` times the step sizes of `knobs`. Scaling the steps only rescales time and Σ, so one solve
+    serves all the runs. Scales other than 1 need an update that does not depend on t.
+    """
+    with jax.enable_x64(True):
+        starts = dynamics.starts(knobs)
+        shapes = jax.eval_shape(lambda d, k, x: d.sources(k, x, jnp.zeros(())), dynamics, knobs, starts[0])
+        check_size(starts.shape[1], sum(len(source.probability) for source in shapes), len(starts))
+        dynamics, knobs = jax.device_put((dynamics, knobs))
+        ends = np.asarray(horizons * scales, float)
+        edges = _time_grid(ends, float(np.abs(_step_sizes(dynamics, knobs)).max()))
+        middles, lengths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
+        covariance, rows = jnp.zeros((*starts.shape, starts.shape[1])), []
+        for x, time, length in zip(_mean_path(dynamics, knobs, starts, middles), middles, lengths, strict=True):
+            covariance, errors = _cross_interval(dynamics, knobs, x, covariance, time, length)
+            rows.append(jax.device_get(errors))
+
+    shares, index = {}, np.searchsorted(edges, ends) - 1
+    for name in rows[0]:
+        curves = np.array([row[name] for row in rows]).mean(1)
+        path, noise = (curves if last else np.cumsum(lengths[:, None] * curves, 0) / edges[1:, None])[index].T
+        if not np.isfinite(path + noise).all():
+            raise NotPredictable("the noise around the mean path grows without bound")
+        shares[name] = Shares(path, noise * scales)
+    return shares
+
+
+def mean_update(sources: list[Source]) -> Array:
+    """Return ū."""
+    return jnp.asarray(sum(source.probability @ source.direction for source in sources))
+
+
+def noise_covariance(source: Source, states: int) -> Array:
+    """Return Γ, the long-run covariance of one source. Along a Markov chain it includes every lag."""
+    centred = source.direction - source.probability @ source.direction
+    weighted = source.probability[:, None] * centred
+    covariance = centred.T @ weighted
+    if source.link is not None:
+        state, next_state = source.link
+        flow = jnp.zeros((states, states)).at[state, next_state].add(source.probability)
+        law = flow.sum(-1)
+        # Poisson's equation (I − P)h = E[u − ū | s], with each row weighted by the stationary law.
+        matrix = jnp.diag(jnp.where(law > 1e-14, law, 1)) - flow + jnp.outer(law, law)
+        future = jnp.linalg.solve(matrix, jax.ops.segment_sum(weighted, state, states))
+        lags = weighted.T @ future[next_state]
+        covariance += lags + lags.T
+    return covariance / source.batch
+
+
+def lyapunov_flow(drift: Array, diffusion: Array, time: Array) -> tuple[Array, Array]:
+    """Return F and Q with Σ(time) = FΣ(0)Fᵀ + Q, for constant coefficients.
+
+    A short Taylor step is doubled up to `time`, so the cost grows only with the logarithm of the stiffness.
+    """
+    doublings = jnp.clip(jnp.ceil(jnp.log2(jnp.abs(drift).sum(-1).max() * time)) + 6, 0, 80)
+    b, g = drift * time / 2**doublings, diffusion * time / 2**doublings
+    first = b @ g + g @ b.T
+    short = (jnp.eye(len(b)) + b + b @ b / 2 + b @ b @ b / 6, g + first / 2 + (b @ first + first @ b.T) / 6)
+    return jax.lax.fori_loop(0, doublings.astype(int), lambda _, c: (c[0] @ c[0], _push(*c, c[1])), short)
+
+
+def _push(flow: Array, added: Array, covariance: Array) -> Array:
+    return flow @ covariance @ flow.T + added
+
+
+def _drift(dynamics: Dynamics, knobs: Knobs, x: Array, time: Array) -> Array:
+    return dynamics.step_sizes(knobs, time) * mean_update(dynamics.sources(knobs, x, time))
+
+
+_drifts = jax.jit(jax.vmap(_drift, (None, None, 0, None)))
+_step_sizes = jax.jit(lambda dynamics, knobs: dynamics.step_sizes(knobs, jnp.zeros(())))
+
+
+def _time_grid(ends: NDArray, step_size: float) -> NDArray:
+    """Return geometric edges from well before anything moves. A sliver before each end gives the value at T."""
+    first = min(1e-3 / max(step_size, 1e-300), ends.min() / 100)
+    count = int(INTERVALS_PER_DECADE * np.log10(ends.max() / first)) + 2
+    return np.unique([0, *np.geomspace(first, ends.max(), count)[:-1], *ends, *ends * (1 - 1e-6)])
+
+
+def _mean_path(dynamics: Dynamics, knobs: Knobs, starts: NDArray, times: NDArray) -> NDArray:
+    def velocity(time: float, flat: NDArray) -> NDArray:
+        return np.asarray(_drifts(dynamics, knobs, flat.reshape(starts.shape), np.float64(time))).reshape(-1)
+
+    def bounded(time: float, flat: NDArray) -> float:
+        return BLOW_UP - np.nan_to_num(np.abs(flat).max(), nan=np.inf)
+
+    bounded.terminal = True  # type: ignore[attr-defined]
+    band = starts.shape[1] - 1  # the starts do not interact, so the Jacobian is block-diagonal
+    options = {"rtol": 1e-6, "atol": 1e-9, "lband": band, "uband": band, "events": bounded}
+    solution = solve_ivp(velocity, (0, times[-1]), starts.reshape(-1), "LSODA", times, **options)
+    if solution.status != 0:
+        raise NotPredictable("the mean path diverges")
+    return solution.y.T.reshape(len(times), *starts.shape)
+
+
+@jax.jit
+def _cross_interval(
+    dynamics: Dynamics, knobs: Knobs, points: Array, covariances: Array, time: Array, length: Array
+) -> tuple[Array, dict[str, Array]]:
+    """Carry Σ over an interval with A and Γ frozen at its middle, and return the errors' two shares there."""
+
+    def cross(x: Array, covariance: Array) -> tuple[Array, dict[str, Array]]:
+        steps = dynamics.step_sizes(knobs, time)
+        noise = sum(noise_covariance(source, dynamics.states) for source in dynamics.sources(knobs, x, time))
+        jacobian = jax.jacfwd(_drift, argnums=2)(dynamics, knobs, x, time)
+        half = lyapunov_flow(jacobian, jnp.outer(steps, steps) * noise, length / 2)
+        middle = _push(*half, covariance)
+        slopes, values = jax.jacfwd(lambda x: (dynamics.residuals(knobs, x),) * 2, has_aux=True)(x)
+        shares = {name: jnp.array([e @ e, jnp.sum(slopes[name] @ middle * slopes[name])]) for name, e in values.items()}
+        return _push(*half, middle), shares
+
+    return jax.vmap(cross)(points, covariances)

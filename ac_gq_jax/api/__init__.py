@@ -1,0 +1,1 @@
+"""Settings in, datasets out; finding and running experiments."""

@@ -1,0 +1,1 @@
+"""The one driver: keys, loops, recording, batches and devices."""
