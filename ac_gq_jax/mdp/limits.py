@@ -28,3 +28,10 @@ def require_size(states: int, actions: int) -> None:
             "Use a smaller or coarser model."
         )
     require_memory(COPIES * 8 * entries, what)
+
+
+def require_entries(entries: int, what: str) -> None:
+    """Refuse one array that is past the stated limit or the machine's memory."""
+    if entries > MAX_ENTRIES:
+        raise InputError(f"{what} is too large. An array may have {MAX_ENTRIES:,} entries.")
+    require_memory(2 * 8 * entries, what)

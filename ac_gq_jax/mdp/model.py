@@ -74,12 +74,18 @@ def make_mdp(
     states, actions, _ = moves.shape
     pays = _numbers("reward", reward, (states, actions), moves.shape)
     pays = np.array(np.broadcast_to(pays if pays.ndim == 3 else pays[..., None], moves.shape))
-    ends = np.zeros(states, bool) if terminal is None else _numbers("terminal", terminal, (states,)) != 0
+    flags = np.zeros(states) if terminal is None else _numbers("terminal", terminal, (states,))
+    if not np.isin(flags, (0, 1)).all():
+        raise InputError("terminal must be a mask, true or false for each state, not a list of states.")
+    ends = flags != 0
     moves[ends], pays[ends] = np.eye(states)[ends][:, None], 0
 
     available = moves.any(-1)
     if not available.any(-1).all():
-        raise InputError(f"State {np.argmin(available.any(-1))} has no action: all its transition rows are zero.")
+        raise InputError(
+            f"State {np.argmin(available.any(-1))} has no action: all its transition rows are zero. "
+            "Give it one, or mark it in the mask `terminal`."
+        )
     first = np.eye(1, states)[0] if start is None else _numbers("start", start, (states,))
     uniform = available / available.sum(-1, keepdims=True)
     policy = uniform if behaviour is None else _numbers("behaviour", behaviour, (states, actions))
@@ -98,15 +104,16 @@ def make_mdp(
         behaviour=_probabilities("behaviour", policy),
         features=features,
         gamma=None if gamma is None else float(_numbers("gamma", np.squeeze(gamma), ())),
-        state_names=None if state_names is None else tuple(state_names),
-        action_names=None if action_names is None else tuple(action_names),
+        state_names=_names("state_names", state_names, states),
+        action_names=_names("action_names", action_names, actions),
     )
 
 
 def check_gamma(gamma: float) -> float:
     """Return the discount, if values are finite under it."""
     if not 0 <= gamma < 1:
-        raise InputError(f"gamma must lie in [0, 1), but is {gamma:g}. Pass a discount such as --gamma 0.99.")
+        why = " Without discounting, values need not be finite and neither paper applies." if gamma == 1 else ""
+        raise InputError(f"gamma must lie in [0, 1), but is {gamma:g}.{why} Pass a discount such as --gamma 0.99.")
     return gamma
 
 
@@ -114,9 +121,18 @@ def _first(mask: NDArray) -> str:
     return str(np.argwhere(mask)[0].tolist()) if mask.ndim else ""
 
 
+def _names(name: str, values: Sequence[str] | None, count: int) -> tuple[str, ...] | None:
+    if values is None:
+        return None
+    names = np.asarray(values).astype(str)
+    if names.shape != (count,) or len(set(names)) != count:
+        raise InputError(f"{name} must list {count} different names.")
+    return tuple(names.tolist())
+
+
 def _numbers(name: str, values: ArrayLike, *shapes: tuple[int, ...]) -> NDArray:
     try:
-        array = np.asarray(values).astype(np.float64, casting="same_kind")
+        array = np.asarray(values).astype(np.float64, order="C", casting="same_kind")
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers.") from error
     if shapes and array.shape not in shapes:

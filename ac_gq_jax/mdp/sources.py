@@ -1,13 +1,22 @@
 """From a user's description of an MDP to the MDP."""
 
+import math
+import os
 import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.builtin import frozen_lake, garnet
-from ac_gq_jax.mdp.model import MDP, make_mdp
+from ac_gq_jax.mdp.ids import start_law, state_ids
+from ac_gq_jax.mdp.limits import require_size
+from ac_gq_jax.mdp.model import MDP
+from ac_gq_jax.mdp.read_arrays import read_arrays
+from ac_gq_jax.mdp.read_csv import read_csv
+from ac_gq_jax.mdp.read_gym import read_env, read_gym_id
+from ac_gq_jax.mdp.read_npz import read_npz
 
 
 def load_mdp(
@@ -18,14 +27,68 @@ def load_mdp(
     start: str | int | None = None,
     layout: str = "sas",
 ) -> MDP:
-    """Return the MDP that `source` describes."""
-    if isinstance(source, MDP):
-        return source
-    if source == "frozen-lake":
+    """Return the MDP that `source` describes, as it is written: episodic, and with all its states.
+
+    Args:
+        source: `garnet:S,A,B`, `frozen-lake`, `gym:ID`, the path of a .csv or .npz file, a Gymnasium environment, an
+            MDP, a pair `(transition, reward)`, or a mapping with the keys of an .npz file. In memory, transitions and
+            rewards may be lists of sparse matrices, one per action.
+        mdp_seed, reward_range: which Garnet is drawn.
+        start: the id of the first state, or `uniform`, in place of the source's own start.
+        layout: the order of the axes of dense 3-D transitions and rewards: `sas` or `ass`.
+    """
+    if layout not in ("sas", "ass"):
+        raise InputError(f"--layout must be sas, for arrays ordered (S, A, S), or ass, for (A, S, S), not {layout!r}.")
+    if isinstance(source, str | os.PathLike):
+        spec = os.fspath(source)
+        try:
+            if spec.startswith("gym:"):
+                return read_gym_id(spec.removeprefix("gym:").strip(), start)
+            mdp = _read_spec(spec, mdp_seed, reward_range, layout)
+        except InputError as error:
+            raise InputError(f"{spec}: {str(error).removeprefix(spec + ' ')}") from error
+    elif isinstance(source, MDP):
+        require_size(source.states, source.actions)
+        mdp = source
+    elif isinstance(source, Mapping):
+        mdp = read_arrays(source, layout)
+    elif isinstance(source, tuple | list) and len(source) == 2:
+        mdp = read_arrays({"transition": source[0], "reward": source[1]}, layout)
+    elif hasattr(source, "unwrapped") or hasattr(source, "P"):
+        return read_env(source, start)
+    else:
+        raise InputError(
+            f"Cannot read an MDP from this {type(source).__name__}. Pass a name or path, a Gymnasium environment, "
+            "a pair (transition, reward), or a dict of arrays."
+        )
+    return mdp if start is None else replace(mdp, start=start_law(start, state_ids(mdp), mdp.terminal))
+
+
+def _read_spec(spec: str, seed: int, reward_range: tuple[float, float], layout: str) -> MDP:
+    suffix = Path(spec).suffix.lower()
+    if suffix == ".npz":
+        return read_npz(Path(spec).expanduser(), layout)
+    if suffix in (".csv", ".tsv"):
+        return read_csv(Path(spec).expanduser())
+    if spec == "frozen-lake":
         return frozen_lake()
-    if match := re.fullmatch(r"garnet:(\d+),(\d+),(\d+)", str(source)):
-        states, actions, branching = map(int, match.groups())
-        return garnet(states, actions, branching, seed=mdp_seed, reward_range=reward_range)
-    if str(source).endswith(".npz"):
-        return make_mdp(**np.load(source))
-    raise InputError(f"Unknown MDP {source!r}.")
+    if spec.partition(":")[0] == "garnet":
+        return _read_garnet(spec.partition(":")[2], seed, reward_range)
+    raise InputError("Unknown MDP. --mdp takes garnet:S,A,B, frozen-lake, gym:ID, or a .csv or .npz file.")
+
+
+def _read_garnet(sizes: str, seed: int, reward_range: tuple[float, float]) -> MDP:
+    if not (match := re.fullmatch(r"(\d+),(\d+),(\d+)(?:,(\d+))?", sizes.replace(" ", ""))):
+        raise InputError("A Garnet is three whole numbers, for states, actions and branching, as in garnet:10,5,10.")
+    states, actions, branching = map(int, match.groups()[:3])
+    if match[4]:
+        raise InputError(
+            "The paper's fourth number counts features, which have their own flag. "
+            f"Pass --mdp garnet:{states},{actions},{branching} --features gaussian:{match[4]}."
+        )
+    if seed < 0:
+        raise InputError(f"--mdp-seed must be 0 or more, but is {seed}.")
+    if len(reward_range) != 2 or not 0 <= reward_range[1] - reward_range[0] < math.inf:
+        raise InputError(f"--reward-range must be two finite numbers, the lower first, but is {reward_range}.")
+    require_size(states, actions)
+    return garnet(states, actions, branching, seed=seed, reward_range=reward_range)

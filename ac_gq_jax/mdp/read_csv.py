@@ -1,0 +1,148 @@
+"""MDPs from CSV files with one transition a row."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ac_gq_jax.errors import InputError
+from ac_gq_jax.mdp.csv_table import read_rows
+from ac_gq_jax.mdp.ids import listing
+from ac_gq_jax.mdp.limits import require_memory, require_size
+from ac_gq_jax.mdp.model import MDP, ROUNDING, make_mdp
+from ac_gq_jax.mdp.outcomes import Outcomes, tabulate
+
+BATCH = 50_000  # rows read between checks of the size
+BYTES_PER_ROW = 600  # as Python strings, and then arrays
+NUMERIC_ID = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]\d\d)?")
+MAYBE_THOUSANDS = re.compile(r"[+\N{MINUS SIGN}-]?[1-9]\d{0,2}([.,])\d{3}")
+
+
+def read_csv(path: Path) -> MDP:
+    """Return the MDP in a file with the columns idstatefrom, idaction, idstateto, probability and reward."""
+    lines, (origins, choices, targets, chances, payments) = _columns(path)
+    states, (state, next_state) = _index(origins, targets)
+    actions, (action,) = _index(choices)
+    require_size(len(states), len(actions))
+    _check_decimal_marks(lines, chances, payments)
+    probability, reward = _numbers("probability", lines, chances), _numbers("reward", lines, payments)
+    if (wrong := (probability < 0) | (probability > 1 + ROUNDING)).any():
+        row = wrong.argmax()
+        raise InputError(f"Line {lines[row]}: the probability {chances[row]} must lie between 0 and 1.")
+
+    outcomes = Outcomes(state, action, next_state, probability, reward)
+    _check_outcomes(outcomes, np.array(lines), states, actions)
+    return make_mdp(
+        *tabulate(outcomes, len(states), len(actions)),
+        state_names=_unless_counting(states),
+        action_names=_unless_counting(actions),
+    )
+
+
+def _columns(path: Path) -> tuple[list[int], list[list[str]]]:
+    """Return the line numbers and the five columns, stopping as soon as the MDP is known to be too large."""
+    rows = read_rows(path)
+    lines: list[int] = []
+    columns: list[list[str]] = [[] for _ in range(5)]
+    states: set[str] = set()
+    actions: set[str] = set()
+    while batch := list(islice(rows, BATCH)):
+        if lines:
+            try:
+                require_size(len(states), len(actions))
+            except InputError as error:
+                raise InputError(f"Counting only up to line {lines[-1]:,}: {error}") from error
+        else:
+            row_bytes = sum(len(",".join(cells)) + 1 for _, cells in batch) / len(batch)
+            require_memory(BYTES_PER_ROW * path.stat().st_size / row_bytes, "Reading it")
+        lines += [line for line, _ in batch]
+        for index, column in enumerate(columns):
+            column += [cells[index] for _, cells in batch]
+        states.update(cells[0] for _, cells in batch)
+        actions.update(cells[1] for _, cells in batch)
+    if not lines:
+        raise InputError("There are no transitions below the header.")
+    return lines, columns
+
+
+def _index(*columns: Sequence[str]) -> tuple[list[str], list[NDArray]]:
+    """Return the ids in ascending order, and each column as indices into them."""
+    names = {text: text for text in set().union(*columns)}
+    if all(map(NUMERIC_ID.fullmatch, names)):
+        value = {text: Decimal(text.replace(",", ".")) for text in names}
+        if all(number == int(number) for number in value.values()):
+            names = {text: str(int(number)) for text, number in value.items()}  # 7, 07 and 7.0 are one id
+        order = sorted(names, key=lambda text: (value[text], text))
+    else:
+        order = sorted(names, key=lambda text: (_natural(text), text))
+    position = {name: index for index, name in enumerate(dict.fromkeys(names[text] for text in order))}
+    return list(position), [np.array([position[names[text]] for text in column]) for column in columns]
+
+
+def _natural(name: str) -> list[str | int]:
+    """Return a key that puts s2 before s10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def _unless_counting(ids: list[str]) -> list[str] | None:
+    return None if ids == [str(index) for index in range(len(ids))] else ids
+
+
+def _check_decimal_marks(lines: Sequence[int], chances: Sequence[str], payments: Sequence[str]) -> None:
+    """Refuse a reward such as 1,500 or 1.500 unless the file's other numbers show that its mark is the decimal one."""
+    doubtful = {text: match[1] for text in dict.fromkeys(payments) if (match := MAYBE_THOUSANDS.fullmatch(text))}
+    plain = "".join({*chances, *payments} - (doubtful.keys() - set(chances)))
+    shown = {mark for mark in ".," if mark in plain} or {"."}
+    for text, mark in doubtful.items():
+        if shown != {mark}:
+            raise InputError(
+                f"Line {lines[payments.index(text)]}: the reward {text} is ambiguous. "
+                f"Write {text.replace(mark, '')} if that is meant, or {text}0 for the decimal."
+            )
+
+
+def _numbers(column: str, lines: Sequence[int], texts: Sequence[str]) -> NDArray:
+    values = {text: _number(text) for text in set(texts)}
+    numbers = np.array([values[text] for text in texts])
+    if (wrong := ~np.isfinite(numbers)).any():
+        raise InputError(
+            f"Line {lines[wrong.argmax()]}: the {column} {texts[wrong.argmax()]!r} is not a finite number. "
+            "Write it like 0.25 or -1500, with no unit or thousands separator."
+        )
+    return numbers
+
+
+def _number(text: str) -> float:
+    """Return the value of 0.25, 0,25, 25% or 1/4, and NaN for anything else."""
+    plain = text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
+    top, slash, bottom = (plain[:-1] + "/100" if plain.endswith("%") else plain).partition("/")
+    try:
+        return float(top) / float(bottom) if slash else float(top)
+    except (ValueError, ZeroDivisionError):
+        return np.nan
+
+
+def _check_outcomes(outcomes: Outcomes, lines: NDArray, states: Sequence[str], actions: Sequence[str]) -> None:
+    """Make the checks that `make_mdp` would, in terms of the file's own ids and lines."""
+    sums = np.zeros((len(states), len(actions)))
+    np.add.at(sums, (outcomes.state, outcomes.action), outcomes.probability)
+    if (wrong := (sums != 0) & (np.abs(sums - 1) > ROUNDING)).any():
+        state, action = np.argwhere(wrong)[0]
+        where = lines[(outcomes.state == state) & (outcomes.action == action)]
+        raise InputError(
+            f"The probabilities of state {states[state]} and action {actions[action]} "
+            f"(line{'s' * (len(where) > 1)} {listing(list(map(str, where)))}) sum to {sums[state, action]:.7g}, "
+            "and must sum to 1. Look for a missing or repeated row, or write more decimals."
+        )
+    # Calling such a state terminal would hide a mistyped id, or a file cut short.
+    if (stuck := ~sums.any(-1)).any():
+        state = stuck.argmax()
+        line = lines[(outcomes.next_state == state) | (outcomes.state == state)][0]
+        raise InputError(
+            f"State {states[state]} (line {line}) has no transitions of its own. Correct the id or add its rows. "
+            "If it ends the episode, add a row from it to itself with probability 1 and reward 0."
+        )
