@@ -44,7 +44,7 @@ class Family:
         instance: turns a draw into an instance.
         prepare: turns an instance into what the claims read. That has `admissible`, which says whether the paper's
             assumptions hold, and `constants(corrected)`.
-        lanes: how many instances are evaluated at once.
+        climbers: how many ascents run at once. A batch has one instance for each, and one for each of its slopes.
         draws, steps: how many random batches, and then how many steps of ascent.
         identities: whether the sides should be equal. Rounding has no gradient, so these take no ascent.
     """
@@ -53,9 +53,9 @@ class Family:
     ranges: Mapping[str, Range]
     instance: Callable[[Instance], Instance]
     prepare: Callable[[Instance], Any]
-    lanes: int = 128
-    draws: int = 16
-    steps: int = 80
+    climbers: int = 32
+    draws: int = 8
+    steps: int = 60
     identities: bool = False
 
 
@@ -121,5 +121,5 @@ UNSURE_READING = "This rests on text extracted from the paper: check the reading
 
 
 def norm(tree: Any) -> Array:
-    """Return the Euclidean norm, with a gradient of 0 rather than NaN at 0."""
-    return jnp.sqrt(squared_norm(tree) + 1e-200)
+    """Return the Euclidean norm of an array or a pytree."""
+    return jnp.sqrt(squared_norm(tree))

@@ -1,8 +1,13 @@
-"""The hunt for violations: random instances first, then gradient ascent on the ratio of left to right."""
+"""The hunt for violations: random instances first, then gradient ascent on the ratio of left to right.
+
+A family's program runs for about a second and takes several to compile. So gradients are finite differences through
+the same program that tries the random instances: reverse mode would triple the compilation.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
@@ -13,14 +18,12 @@ from jaxtyping import Array
 from numpy.typing import NDArray
 
 from ac_gq_jax.claims.claim import Compare, Family, Instance, Parts, Sides
-from ac_gq_jax.runtime import tested_jaxlib
 
 # Ascent would find rounding errors if it were allowed to: a violation must exceed both of these.
 ABSOLUTE, RELATIVE = 1e-10, 1e-6
 IDENTITY_TOLERANCE = 1e-9
 FIRST_STEP, LAST_STEP = 0.05, 0.002  # as shares of each range
-# These programs run for a second or so, which does not repay optimising them.
-QUICK_COMPILE = {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False} if tested_jaxlib() else {}
+PROBE = 1e-5  # the finite difference, likewise
 
 
 class Target(NamedTuple):
@@ -61,6 +64,11 @@ def ratio(left: Any, right: Any) -> Any:
     return 1 + (left - right - ABSOLUTE) / (abs(right) + ABSOLUTE)
 
 
+def relative_error(left: Any, right: Any) -> Any:
+    """Return how far the sides of an identity are apart."""
+    return abs(left - right) / (1 + abs(left) + abs(right))
+
+
 def evaluate(family: Family, targets: Sequence[Target], instance: Instance) -> list[Parts]:
     """Return the sides of each target on one instance, as vectors, with the paper's assumptions added to `when`."""
     prepared = family.prepare(instance)
@@ -93,18 +101,44 @@ def dimension(family: Family) -> int:
     return sum(math.prod(each.shape) for each in family.ranges.values())
 
 
+@cache
+def compiler_options() -> dict[str, Any]:
+    """Return XLA options that suit many small operations, or none if this XLA does not know them."""
+    options = {
+        "xla_backend_optimization_level": 1,
+        "xla_cpu_use_fusion_emitters": False,
+        "xla_cpu_experimental_ynn_fusion_type": "",  # library kernels are slow on axes of length 2
+    }
+    try:
+        jax.jit(jnp.negative).lower(np.float32(0)).compile(options)
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return options
+
+
+def quick_jit(function: Callable) -> Callable:
+    """Return `jax.jit` of a function that runs too briefly to repay careful compilation."""
+    return jax.jit(function, compiler_options=compiler_options())
+
+
 def search(family: Family, targets: Sequence[Target], seed: int = 0) -> dict[Target, list[Worst]]:
     """Return the worst instance found for each part of each target. Every instance is tried on every target."""
+    size = dimension(family)
+    batches = np.random.default_rng(seed).random((family.draws, family.climbers * (size + 1), size))
     with jax.enable_x64(True):
         hunt = _Hunt(family, targets)
-        rng = np.random.default_rng(seed)
-        points = rng.random((family.draws, family.lanes, dimension(family)))
-        ratios = np.concatenate([hunt.visit(batch, np.zeros(family.lanes, int))[0] for batch in points])
-        for _, _, worst in hunt.parts:
-            worst.random_ratio = worst.ratio
+        ratios = np.concatenate([hunt.visit(batch)[1] for batch in batches])
+        for part in hunt.parts:
+            part.worst.random_ratio = part.worst.ratio
         if not family.identities:
-            _ascend(hunt, np.concatenate(points), ratios)
-    return {target: [worst for owner, _, worst in hunt.parts if owner == target] for target in targets}
+            _ascend(hunt, np.concatenate(batches), ratios)
+    return {target: [part.worst for part in hunt.parts if part.target == target] for target in targets}
+
+
+class _Part(NamedTuple):
+    target: Target
+    entries: slice  # its place among all the sides that the program returns
+    worst: Worst
 
 
 class _Hunt:
@@ -112,72 +146,64 @@ class _Hunt:
 
     def __init__(self, family: Family, targets: Sequence[Target]) -> None:
         self.family, self.targets = family, targets
-        self.parts: list[tuple[Target, slice, Worst]] = []
-        self.program: Callable = jax.jit(jax.vmap(self._one), compiler_options=QUICK_COMPILE)
+        self.parts: list[_Part] = []  # laid out when the program is traced
+        self.program = quick_jit(jax.vmap(self._sides))
 
-    def _sides(self, point: Array) -> tuple[tuple[Array, Array], tuple[Array, Instance]]:
+    def _sides(self, point: Array) -> tuple[Sides, Instance]:
         instance = decode(self.family, point)
-        self.parts, entries, used = [], [], 0
+        self.parts, found, used = [], [], 0
         for target, parts in zip(self.targets, evaluate(self.family, self.targets, instance), strict=True):
             for name, sides in parts.items():
-                self.parts.append((target, slice(used, used := used + np.size(sides.left)), Worst(name, self.family)))
-                entries.append(sides)
-        left, right, when = map(jnp.concatenate, zip(*entries, strict=True))
-        return (left, right), (when, instance)
+                entries = slice(used, used := used + np.size(sides.left))
+                self.parts.append(_Part(target, entries, Worst(name, self.family)))
+                found.append(sides)
+        return Sides(*map(jnp.concatenate, zip(*found, strict=True))), instance
 
-    def _one(self, point: Array, entry: Array) -> tuple[Any, Array | None]:
-        """Return all sides at a point, and the gradient of the ratio of one entry."""
-        if self.family.identities:
-            return self._sides(point), None
-
-        def height(point: Array) -> tuple[Array, Any]:
-            (left, right), _ = found = self._sides(point)
-            chosen = jnp.arange(len(left)) == entry
-            # A signed logarithm, since ratios span many decades.
-            return jnp.arcsinh(1e9 * ratio(jnp.sum(left, where=chosen), jnp.sum(right, where=chosen))), found
-
-        gradient, found = jax.grad(height, has_aux=True)(point)
-        return found, gradient
-
-    def visit(self, points: NDArray, entries: NDArray) -> tuple[NDArray, NDArray]:
-        """Record a batch. Return its ratios, which are −∞ where they do not count, and its gradients."""
-        ((left, right), (when, instances)), gradient = jax.device_get(self.program(points, entries))
-        finite = np.isfinite(left) & np.isfinite(right)
+    def visit(self, points: NDArray, every: int = 1) -> tuple[NDArray, NDArray]:
+        """Return the ratios at all points. Record every nth, and return theirs too, with −∞ where they do not count."""
+        sides, instances = jax.device_get(self.program(points))
         with np.errstate(all="ignore"):
-            ratios = abs(left - right) / (1 + abs(left) + abs(right)) if self.family.identities else ratio(left, right)
-        ratios = np.where(when & finite, ratios, -np.inf)
-        for _, span, worst in self.parts:
-            worst.instances += int((when & finite)[:, span].any(1).sum())
-            worst.undefined += int((when[:, span] & ~finite[:, span]).any(1).sum())
-            lane, entry = divmod(int(ratios[:, span].argmax()), span.stop - span.start)
-            at = lane, span.start + entry
-            if ratios[at] > worst.ratio:
-                worst.ratio, worst.left, worst.right = float(ratios[at]), float(left[at]), float(right[at])
-                worst.instance = {name: values[lane] for name, values in instances.items()}
-        return ratios, gradient
+            ratios = (relative_error if self.family.identities else ratio)(sides.left, sides.right)
+        left, right, when = (each[::every] for each in sides)
+        valid = when & np.isfinite(ratios[::every])
+        counted = np.where(valid, ratios[::every], -np.inf)
+        for _, entries, worst in self.parts:
+            worst.instances += int(valid[:, entries].any(1).sum())
+            worst.undefined += int((when[:, entries] & ~valid[:, entries]).any(1).sum())
+            lane, entry = divmod(int(counted[:, entries].argmax()), entries.stop - entries.start)
+            at = lane, entries.start + entry
+            if counted[at] > worst.ratio:
+                worst.ratio, worst.left, worst.right = float(counted[at]), float(left[at]), float(right[at])
+                worst.instance = {name: np.array(values[lane * every]) for name, values in instances.items()}
+        return ratios, counted
 
 
 def _ascend(hunt: _Hunt, drawn: NDArray, ratios: NDArray) -> None:
-    """Share the lanes among the parts, start each from one of its part's worst draws, and climb with Adam."""
-    lanes = np.arange(hunt.family.lanes)
-    starts, entries = np.zeros((2, len(lanes)), int)
-    for lane in lanes:
-        rank, part = divmod(int(lane), len(hunt.parts))
-        span = hunt.parts[part][1]
-        starts[lane] = np.argsort(-ratios[:, span].max(1), kind="stable")[rank]
-        entries[lane] = span.start + ratios[starts[lane], span].argmax()
+    """Share the climbers among the parts, start each from one of its part's worst draws, and climb with Adam."""
+    count, size = hunt.family.climbers, drawn.shape[1]
+    if count < len(hunt.parts):
+        raise ValueError(f"{hunt.family.name}: {count} climbers cannot serve {len(hunt.parts)} parts.")
+    starts, goals = np.zeros((2, count), int)
+    for climber in range(count):
+        rank, part = divmod(climber, len(hunt.parts))
+        entries = hunt.parts[part].entries
+        starts[climber] = np.argsort(-ratios[:, entries].max(1), kind="stable")[rank]
+        goals[climber] = entries.start + ratios[starts[climber], entries].argmax()
 
     adam = optax.scale_by_adam(b1=0.7, b2=0.9)
-    update = jax.jit(adam.update, compiler_options=QUICK_COMPILE)
+    update = quick_jit(adam.update)
     points = kept = drawn[starts]
-    state, caution = adam.init(points), np.ones((len(lanes), 1))
-    kept_gradient = np.zeros_like(points)
+    state, caution, gradient = quick_jit(adam.init)(points), np.ones((count, 1)), np.zeros_like(points)
     for step in np.geomspace(FIRST_STEP, LAST_STEP, hunt.family.steps):
-        ratios, gradient = hunt.visit(points, entries)
-        # A lane that has left the hypotheses goes back, and tries a shorter step.
-        inside = np.isfinite(ratios[lanes, entries])[:, None]
+        probe = np.where(points < 0.5, PROBE, -PROBE)  # inward, to stay in the cube
+        probes = points[:, None] + np.eye(size + 1, size, -1) * probe[:, None]
+        ratios, counted = hunt.visit(probes.reshape(-1, size), every=size + 1)
+        # A signed logarithm, since ratios span many decades.
+        heights = np.arcsinh(1e9 * np.nan_to_num(ratios.reshape(count, size + 1, -1)[range(count), :, goals], posinf=0, neginf=0))
+        # A climber that has left the hypotheses goes back, and tries a shorter step.
+        inside = np.isfinite(counted[range(count), goals])[:, None]
         kept = np.where(inside, points, kept)
-        kept_gradient = np.where(inside, np.clip(np.nan_to_num(gradient), -1e3, 1e3), kept_gradient)
+        gradient = np.where(inside, np.clip((heights[:, 1:] - heights[:, :1]) / probe, -100, 100), gradient)
         caution = np.where(inside, np.minimum(1.5 * caution, 1), caution / 2)
-        direction, state = update(kept_gradient, state)
+        direction, state = update(gradient, state)
         points = np.clip(kept + step * caution * np.asarray(direction), 0, 1)

@@ -1,4 +1,4 @@
-"""Pieces of the tiny instances that are searched. All of them can be traced and differentiated."""
+"""Pieces of the tiny instances that are searched. All of them can be traced."""
 
 from typing import NamedTuple
 

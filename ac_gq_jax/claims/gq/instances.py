@@ -218,6 +218,7 @@ IDENTITIES = Family(
     ranges=problem_ranges(3, 2),
     instance=instance,
     prepare=Tiny,
+    draws=2,
     identities=True,
 )
 
@@ -231,8 +232,7 @@ POINTS = Family(
     },
     instance=instance,
     prepare=Point,
-    lanes=256,
-    steps=120,
+    climbers=70,
 )
 
 BATCHES = Family(
@@ -240,6 +240,4 @@ BATCHES = Family(
     ranges=problem_ranges(2, 1),
     instance=instance,
     prepare=Batches,
-    lanes=64,
-    draws=32,
 )

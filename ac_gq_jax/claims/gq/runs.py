@@ -107,9 +107,7 @@ class NestedRun(Tiny):
 
 
 def _nested_instance(draw: Instance) -> Instance:
-    # Rounded, but with the gradient of the unrounded count, so that the ascent can move it.
-    counts = {name: draw[name] + jax.lax.stop_gradient(jnp.round(draw[name]) - draw[name]) for name in ("T_c", "B", "M")}
-    return instance(draw) | counts
+    return instance(draw) | {name: jnp.round(draw[name]) for name in ("T_c", "B", "M")}
 
 
 STEPS = {"beta": Range(1e-3, 1, scale="log"), "step_ratio": Range(1e-3, 1, scale="log")}  # so α ≤ β
@@ -119,7 +117,8 @@ PATHS = Family(
     ranges=problem_ranges(2, 1, behaviour=False) | STEPS,
     instance=instance,
     prepare=partial(Run, horizon=SHORT),
-    lanes=96,
+    climbers=52,
+    steps=40,
 )
 
 LONG_RUNS = Family(
@@ -127,8 +126,8 @@ LONG_RUNS = Family(
     ranges=problem_ranges(1, 1, behaviour=False) | STEPS,
     instance=instance,
     prepare=partial(Run, horizon=LONG),
-    lanes=24,
-    steps=40,
+    climbers=12,
+    steps=30,
 )
 
 NESTED_RUNS = Family(
@@ -142,7 +141,7 @@ NESTED_RUNS = Family(
     },
     instance=_nested_instance,
     prepare=NestedRun,
-    lanes=32,
-    draws=24,
-    steps=40,
+    climbers=12,
+    draws=16,
+    steps=30,
 )
