@@ -9,7 +9,7 @@ from typing import TextIO
 from ac_gq_jax.errors import InputError
 
 COLUMNS = ("idstatefrom", "idaction", "idstateto", "probability", "reward")
-REMARKS = ("comment", "comments", "note", "notes", "description")
+REMARKS = ("comment", "comments", "note", "notes", "remark", "remarks", "description")
 ROW_LABELS = ("", "unnamed0")  # the heading that pandas and R leave over a first column of row numbers
 DELIMITERS = ",;\t| "
 HEADER_WITHIN = 100  # lines

@@ -23,7 +23,7 @@ def action_ids(mdp: MDP) -> tuple[str, ...]:
 
 def select(ids: Sequence[str], mask: NDArray) -> tuple[str, ...]:
     """Return the ids that the mask marks."""
-    return tuple(ids[index] for index in np.flatnonzero(mask))
+    return tuple(ids[index] for index in np.flatnonzero(mask).tolist())
 
 
 def listing(ids: Sequence[str]) -> str:

@@ -80,7 +80,7 @@ def make_mdp(
     ends = flags != 0
     moves[ends], pays[ends] = np.eye(states)[ends][:, None], 0
 
-    available = moves.any(-1)
+    available = np.asarray(moves.any(-1))
     if not available.any(-1).all():
         raise InputError(
             f"State {np.argmin(available.any(-1))} has no action: all its transition rows are zero. "

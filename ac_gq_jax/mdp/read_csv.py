@@ -1,6 +1,7 @@
 """MDPs from CSV files with one transition a row."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 from itertools import islice
@@ -25,11 +26,11 @@ MAYBE_THOUSANDS = re.compile(r"[+\N{MINUS SIGN}-]?[1-9]\d{0,2}([.,])\d{3}")
 def read_csv(path: Path) -> MDP:
     """Return the MDP in a file with the columns idstatefrom, idaction, idstateto, probability and reward."""
     lines, (origins, choices, targets, chances, payments) = _columns(path)
-    states, (state, next_state) = _index(origins, targets)
-    actions, (action,) = _index(choices)
+    states, (state, next_state) = _index(lines, origins, targets)
+    actions, (action,) = _index(lines, choices)
     require_size(len(states), len(actions))
-    _check_decimal_marks(lines, chances, payments)
     probability, reward = _numbers("probability", lines, chances), _numbers("reward", lines, payments)
+    _check_decimal_marks(lines, chances, payments)
     if (wrong := (probability < 0) | (probability > 1 + ROUNDING)).any():
         row = wrong.argmax()
         raise InputError(f"Line {lines[row]}: the probability {chances[row]} must lie between 0 and 1.")
@@ -69,7 +70,7 @@ def _columns(path: Path) -> tuple[list[int], list[list[str]]]:
     return lines, columns
 
 
-def _index(*columns: Sequence[str]) -> tuple[list[str], list[NDArray]]:
+def _index(lines: Sequence[int], *columns: Sequence[str]) -> tuple[list[str], list[NDArray]]:
     """Return the ids in ascending order, and each column as indices into them."""
     names = {text: text for text in set().union(*columns)}
     if all(map(NUMERIC_ID.fullmatch, names)):
@@ -79,8 +80,22 @@ def _index(*columns: Sequence[str]) -> tuple[list[str], list[NDArray]]:
         order = sorted(names, key=lambda text: (value[text], text))
     else:
         order = sorted(names, key=lambda text: (_natural(text), text))
+        _check_spellings(order, lines, columns)
     position = {name: index for index, name in enumerate(dict.fromkeys(names[text] for text in order))}
     return list(position), [np.array([position[names[text]] for text in column]) for column in columns]
+
+
+def _check_spellings(names: Sequence[str], lines: Sequence[int], columns: Sequence[Sequence[str]]) -> None:
+    """Refuse names such as wait and Wait, which could be one id or two."""
+    seen: dict[str, str] = {}
+    for name in names:
+        folded = " ".join(unicodedata.normalize("NFKC", name).casefold().removesuffix(".").split())
+        if (twin := seen.setdefault(folded, name)) != name:
+            first = [min(lines[cells.index(text)] for cells in columns if text in cells) for text in (twin, name)]
+            raise InputError(
+                f"{twin!a} (line {first[0]}) and {name!a} (line {first[1]}) could be one id or two. "
+                "Spell them alike, or give them clearly different names."
+            )
 
 
 def _natural(name: str) -> list[str | int]:
@@ -118,7 +133,8 @@ def _numbers(column: str, lines: Sequence[int], texts: Sequence[str]) -> NDArray
 
 def _number(text: str) -> float:
     """Return the value of 0.25, 0,25, 25% or 1/4, and NaN for anything else."""
-    plain = text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
+    plain = re.sub(r"(?<=\d)\s(?=\d{3}\b)", "", text)  # a space between thousands is never ambiguous
+    plain = plain.replace(",", ".").replace("\N{MINUS SIGN}", "-")
     top, slash, bottom = (plain[:-1] + "/100" if plain.endswith("%") else plain).partition("/")
     try:
         return float(top) / float(bottom) if slash else float(top)
@@ -131,7 +147,7 @@ def _check_outcomes(outcomes: Outcomes, lines: NDArray, states: Sequence[str], a
     sums = np.zeros((len(states), len(actions)))
     np.add.at(sums, (outcomes.state, outcomes.action), outcomes.probability)
     if (wrong := (sums != 0) & (np.abs(sums - 1) > ROUNDING)).any():
-        state, action = np.argwhere(wrong)[0]
+        state, action = np.argwhere(wrong)[0].tolist()
         where = lines[(outcomes.state == state) & (outcomes.action == action)]
         raise InputError(
             f"The probabilities of state {states[state]} and action {actions[action]} "
@@ -140,7 +156,7 @@ def _check_outcomes(outcomes: Outcomes, lines: NDArray, states: Sequence[str], a
         )
     # Calling such a state terminal would hide a mistyped id, or a file cut short.
     if (stuck := ~sums.any(-1)).any():
-        state = stuck.argmax()
+        state = int(stuck.argmax())
         line = lines[(outcomes.next_state == state) | (outcomes.state == state)][0]
         raise InputError(
             f"State {states[state]} (line {line}) has no transitions of its own. Correct the id or add its rows. "

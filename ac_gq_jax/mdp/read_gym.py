@@ -1,5 +1,6 @@
 """MDPs from Gymnasium's tabular environments, which list their outcomes in `P[state][action]`."""
 
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def read_gym_id(name: str, start: str | int | None) -> MDP:
         env = gymnasium.make(name)
     except (gymnasium.error.Error, ImportError, ValueError) as error:
         raise InputError(f"Gymnasium cannot make this environment. {' '.join(str(error).split())}") from error
-    with env:
+    with closing(env):
         return read_env(env, start)
 
 
