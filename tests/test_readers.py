@@ -73,6 +73,10 @@ def test_csv_ids_are_ordered_and_name_the_start(read, ids):
     assert mdp.reward.sum((1, 2)).tolist() == [3, 7] and mdp.start.tolist() == [0, 1]
 
 
+def test_both_ways_to_encode_an_accent_are_one_name(read):
+    assert read(HEADER + "caf\u00e9,0,cafe\u0301,1,0\n").state_names == ("caf\u00e9",)
+
+
 def test_repeated_next_states_keep_the_mean_reward(read):
     assert_same(read(HEADER + "0,0,0,0.25,8\n0,0,0,0.75,-4\n"), [[[1]]], [[[-1]]])
 

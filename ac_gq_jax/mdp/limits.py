@@ -21,7 +21,7 @@ def require_memory(bytes_needed: float, what: str) -> None:
 
 def require_size(states: int, actions: int) -> None:
     """Refuse an MDP that is past the stated limits or the machine's memory."""
-    what, entries = f"An MDP of {states:,} states and {actions:,} actions", states * actions * states
+    what, entries = f"An MDP with S = {states:,} and A = {actions:,}", states * actions * states
     if states > MAX_STATES or entries > MAX_ENTRIES:
         raise InputError(
             f"{what} is too large. The limits are {MAX_STATES:,} states and S·A·S = {MAX_ENTRIES:,}. "

@@ -72,15 +72,16 @@ def _columns(path: Path) -> tuple[list[int], list[list[str]]]:
 
 def _index(lines: Sequence[int], *columns: Sequence[str]) -> tuple[list[str], list[NDArray]]:
     """Return the ids in ascending order, and each column as indices into them."""
-    names = {text: text for text in set().union(*columns)}
+    # An accent typed in either of Unicode's two ways is the same letter.
+    names = {text: unicodedata.normalize("NFC", text) for text in set().union(*columns)}
     if all(map(NUMERIC_ID.fullmatch, names)):
         value = {text: Decimal(text.replace(",", ".")) for text in names}
         if all(number == int(number) for number in value.values()):
             names = {text: str(int(number)) for text, number in value.items()}  # 7, 07 and 7.0 are one id
         order = sorted(names, key=lambda text: (value[text], text))
     else:
-        order = sorted(names, key=lambda text: (_natural(text), text))
-        _check_spellings(order, lines, columns)
+        order = sorted(names, key=lambda text: (_natural(names[text]), text))
+        _check_spellings(list({names[text]: text for text in order}.values()), lines, columns)
     position = {name: index for index, name in enumerate(dict.fromkeys(names[text] for text in order))}
     return list(position), [np.array([position[names[text]] for text in column]) for column in columns]
 
