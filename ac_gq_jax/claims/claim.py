@@ -45,7 +45,7 @@ class Family:
         prepare: turns an instance into what the claims read. That has `admissible`, which says whether the paper's
             assumptions hold, and `constants(corrected)`.
         climbers: how many ascents run at once. A batch has one instance for each, and one for each of its slopes.
-        draws, steps: how many random batches, and then how many steps of ascent.
+        draws, steps: how many random batches, and then how many steps in each round of ascent.
         identities: whether the sides should be equal. Rounding has no gradient, so these take no ascent.
     """
 
@@ -55,7 +55,7 @@ class Family:
     prepare: Callable[[Instance], Any]
     climbers: int = 32
     draws: int = 8
-    steps: int = 60
+    steps: int = 30
     identities: bool = False
 
 
@@ -72,8 +72,8 @@ class Claim:
 
     Attributes:
         checks: the searches that decide it, if it is an identity or an inequality.
-        inspect: decides an assumption on the problem at hand, or gives a theorem's constants there.
-        needs: the assumptions that a rate needs.
+        inspect: decides an assumption on the problem at hand.
+        needs, constants: the assumptions that a rate needs, and its constants on the problem at hand, given theirs.
         experiment, measures: the experiment that measures a rate, and which of its fits count.
         correction: the amended statement. It is searched as well, with the corrected constants.
         errata: the headings of `docs/errata.md` that say why it is false as stated.
@@ -88,12 +88,18 @@ class Claim:
     checks: tuple[Check, ...] = ()
     inspect: Callable[[Any], Result] | None = None
     needs: tuple["Claim", ...] = ()
+    constants: Callable[[Any, Result], Result] | None = None
     experiment: str = ""
     measures: Callable[[Any], bool] | None = None
     correction: str = ""
     errata: tuple[str, ...] = ()
     gap: str = ""
     note: str = ""
+
+    @property
+    def paper(self) -> str:
+        """`gq` or `ac`."""
+        return self.id.partition(".")[0]
 
 
 def claim(

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import jax
@@ -22,8 +23,10 @@ from ac_gq_jax.claims.claim import Compare, Family, Instance, Parts, Sides
 # Ascent would find rounding errors if it were allowed to: a violation must exceed both of these.
 ABSOLUTE, RELATIVE = 1e-10, 1e-6
 IDENTITY_TOLERANCE = 1e-9
-FIRST_STEP, LAST_STEP = 0.05, 0.002  # as shares of each range
+FIRST_STEP, LAST_STEP = 0.08, 0.004  # as shares of each range
 PROBE = 1e-5  # the finite difference, likewise
+ADAM = optax.scale_by_adam(b1=0.8, b2=0.8)  # a short memory, for so few steps
+NEAR = 0.1  # a part whose ratio ends between this and 1 gets a second round of ascent
 
 
 class Target(NamedTuple):
@@ -131,7 +134,7 @@ def search(family: Family, targets: Sequence[Target], seed: int = 0) -> dict[Tar
         for part in hunt.parts:
             part.worst.random_ratio = part.worst.ratio
         if not family.identities:
-            _ascend(hunt, np.concatenate(batches), ratios)
+            _two_rounds(hunt, np.concatenate(batches), ratios)
     return {target: [part.worst for part in hunt.parts if part.target == target] for target in targets}
 
 
@@ -178,28 +181,34 @@ class _Hunt:
         return ratios, counted
 
 
-def _ascend(hunt: _Hunt, drawn: NDArray, ratios: NDArray) -> None:
-    """Share the climbers among the parts, start each from one of its part's worst draws, and climb with Adam."""
-    count, size = hunt.family.climbers, drawn.shape[1]
+def _two_rounds(hunt: _Hunt, drawn: NDArray, ratios: NDArray) -> None:
+    """Share the climbers among all parts, and then among those that came near to failing, to escape local maxima."""
+    count = hunt.family.climbers
     if count < len(hunt.parts):
         raise ValueError(f"{hunt.family.name}: {count} climbers cannot serve {len(hunt.parts)} parts.")
-    starts, goals = np.zeros((2, count), int)
-    for climber in range(count):
-        rank, part = divmod(climber, len(hunt.parts))
-        entries = hunt.parts[part].entries
-        starts[climber] = np.argsort(-ratios[:, entries].max(1), kind="stable")[rank]
-        goals[climber] = entries.start + ratios[starts[climber], entries].argmax()
+    worst_first = [iter(np.argsort(-ratios[:, part.entries].max(1), kind="stable")) for part in hunt.parts]
 
-    adam = optax.scale_by_adam(b1=0.7, b2=0.9)
-    update = quick_jit(adam.update)
-    points = kept = drawn[starts]
-    state, caution, gradient = quick_jit(adam.init)(points), np.ones((count, 1)), np.zeros_like(points)
+    def climb(parts: list[int]) -> None:
+        starts = [(next(worst_first[part]), hunt.parts[part].entries) for part in islice(cycle(parts), count)]
+        goals = [entries.start + ratios[start, entries].argmax() for start, entries in starts]
+        _ascend(hunt, drawn[[start for start, _ in starts]], np.array(goals))
+
+    climb(list(range(len(hunt.parts))))
+    if near := [index for index, part in enumerate(hunt.parts) if part.worst.ratio > NEAR and not part.worst.violated]:
+        climb(near)
+
+
+def _ascend(hunt: _Hunt, points: NDArray, goals: NDArray) -> None:
+    """Push up, from each point, the ratio of the entry that is its goal."""
+    count, size = points.shape
+    update, state = quick_jit(ADAM.update), quick_jit(ADAM.init)(points)
+    kept, caution, gradient = points, np.ones((count, 1)), np.zeros_like(points)
     for step in np.geomspace(FIRST_STEP, LAST_STEP, hunt.family.steps):
         probe = np.where(points < 0.5, PROBE, -PROBE)  # inward, to stay in the cube
         probes = points[:, None] + np.eye(size + 1, size, -1) * probe[:, None]
         ratios, counted = hunt.visit(probes.reshape(-1, size), every=size + 1)
-        # A signed logarithm, since ratios span many decades.
-        heights = np.arcsinh(1e9 * np.nan_to_num(ratios.reshape(count, size + 1, -1)[range(count), :, goals], posinf=0, neginf=0))
+        aimed = np.nan_to_num(ratios.reshape(count, size + 1, -1)[range(count), :, goals], posinf=0, neginf=0)
+        heights = np.arcsinh(1e9 * aimed)  # a signed logarithm, since ratios span many decades
         # A climber that has left the hypotheses goes back, and tries a shorter step.
         inside = np.isfinite(counted[range(count), goals])[:, None]
         kept = np.where(inside, points, kept)

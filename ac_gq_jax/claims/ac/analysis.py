@@ -33,7 +33,7 @@ RECURSION_NOTE = f"Two steps test it only weakly. We end the root on the left be
 def lemma_d_1(x: Run, k: Constants) -> Parts:
     run, curve = x.markov, k.alpha**2 * k.assumed.H_V
     critic = (k.alpha / 2 + curve) * (k.c1 * run.delta_q + k.c2 * k.assumed.epsilon**2)
-    left = (k.alpha / 2 - curve) * run.delta_v - run.descent / x.horizon
+    left = (k.alpha / 2 - curve) * run.delta_v - x.descent / x.horizon
     return {"Δ_V": Sides(left, critic + 2 * curve * (k.Gamma * k.U_g) ** 2)}
 
 
@@ -127,7 +127,7 @@ GAINS: Family = Family(
     "y ≤ (2b₂ + b₃² + 2a₂b₁)/(1 − 2a₁b₁)",
     GAINS,
     hypotheses="x ≤ a₁y + a₂; y ≤ b₁x + b₂ + b₃√y; no coefficient is negative",
-    correction="Assume that 2a₁b₁ < 1",
+    correction="assume that 2a₁b₁ < 1",
     errata=("The small-gain condition",),
     gap="Appendix G does not verify 2a₁b₁ < 1. A small enough α/β gives it, and Theorem 3.1 allows that.",
 )

@@ -129,7 +129,9 @@ class Point(Tiny):
         super().__init__(given)
         theta, w = given["theta"], given["w"]
         self.distance, self.w_distance = norm(theta - given["other_theta"]), norm(w - given["other_w"])
-        views = jax.vmap(self._view)(jnp.stack([theta, given["other_theta"], theta]), jnp.stack([w, w, given["other_w"]]))
+        views = jax.vmap(self._view)(
+            jnp.stack([theta, given["other_theta"], theta]), jnp.stack([w, w, given["other_w"]])
+        )
         self.base, self.other_theta, self.other_w = (jax.tree.map(lambda leaf, i=i: leaf[i], views) for i in range(3))
 
     def _view(self, theta: Table, w: Table) -> View:

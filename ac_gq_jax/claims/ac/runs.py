@@ -21,11 +21,10 @@ from ac_gq_jax.mdp.sampling import Transition
 
 
 class Averages(NamedTuple):
-    """The time averages of Eq 13 for T = 2, and E[V₁ − V_T+1]."""
+    """The time averages of Eq 13 for T = 2."""
 
     delta_v: Array
     delta_q: Array
-    descent: Array
 
 
 class Frozen(NamedTuple):
@@ -57,8 +56,11 @@ class Run(Tiny):
 
         self.q1 = jax.vmap(self.q)(self.w1)
         self.error1 = jax.vmap(lambda at: jax.vmap(lambda q: self.error(q, at))(self.q1))(self.at1)
-        self.theta2 = jax.vmap(lambda theta: jax.vmap(partial(self._actor_steps, theta))(self.q1))(self.theta1)
         self.markov_law0 = self.sample_law(self.at0.pi, self.mdp.start)
+        # θ₂ is needed only under Markov sampling, where the first sample is one of those from state 0.
+        self.started = slice(len(self.arrival) // states)
+        started_q1 = self.q1[self.started]
+        self.theta2 = jax.vmap(lambda theta: jax.vmap(partial(self._actor_steps, theta))(started_q1))(self.theta1)
 
     def _actor_steps(self, theta: Table, q: Table) -> Array:
         step = partial(updates.update_actor, self.actor, theta, gamma=self.gamma, alpha=-self.given["alpha"])
@@ -83,17 +85,21 @@ class Run(Tiny):
     def mean_f0(self) -> Table:
         return self.mean_f(self.w, self.at0)
 
+    def _leaves(self, first_law: Array) -> Array:
+        return self.pair_law0[:, None, None] * first_law[self.started, None] * self.pair_law1[:, None]
+
     @cached_property
-    def _descents(self) -> Array:
+    def descent(self) -> Array:
+        """E[V₁ − V_T+1], under Markov sampling."""
         values = jax.vmap(lambda theta: exact.value(self.mdp, self.actor, theta, self.gamma))
         found = values(jnp.concatenate([self.theta[None], self.theta2.reshape(-1, *self.theta.shape)]))
-        return jnp.sum(self.pair_law1[:, None] * (found[0] - found[1:].reshape(self.theta2.shape[:3])), -1)
+        return jnp.sum(self._leaves(self.markov_law0) * (found[0] - found[1:].reshape(self.theta2.shape[:3])))
 
     def _averages(self, first_law: Array) -> Averages:
         chance = self.pair_law0[:, None] * first_law
         delta_v = norm(self.at0.grad) ** 2 + self.pair_law0 @ jnp.sum(self.at1.grad**2, (1, 2))
         delta_q = self.error(self.q0, self.at0) + jnp.sum(chance * self.error1)
-        return Averages(delta_v / self.horizon, delta_q / self.horizon, jnp.sum(chance * self._descents))
+        return Averages(delta_v / self.horizon, delta_q / self.horizon)
 
     @cached_property
     def markov(self) -> Averages:
@@ -114,7 +120,7 @@ class Run(Tiny):
         def given_state(state: Array) -> Frozen:
             first = self.markov_law0 * (self.arrival @ state)
             first /= first.sum()
-            chance = self.pair_law0[:, None, None] * first[:, None] * self.pair_law1[:, None]
+            chance = self._leaves(first)
             second = self.pair_law0 @ self.sample_law(pi1, state)
             third = jnp.tensordot(chance, self.sample_law(pi2, (state @ chain1)[:, None, None]), 3)
             frozen = jnp.stack([first, self.sample_law(pi0, state), self.sample_law(pi0, state @ chain0)])
@@ -131,5 +137,5 @@ PATHS = Family(
     prepare=Run,
     climbers=17,
     draws=4,
-    steps=40,
+    steps=20,
 )

@@ -93,7 +93,9 @@ def eq_63(x: NestedRun, k: Constants) -> Parts:
     tracking = k.L**2 * k.inner_error(x.beta, x.inner_steps, x.inner_batch)
     errors = tracking + k.k_G / x.outer_batch + (4 * k.R**2 * k.L**2 + (k.u * k.D) ** 2) / x.horizon
     bound = 4 * run.first_objective / x.horizon + 8 * (alpha + k.K * alpha**2) * errors
-    return {"X": Sides((alpha - k.K * alpha**2) * run.grad_sq.mean(), bound, _small_steps(x, k) & roomy(k, run.unbound))}
+    return {
+        "X": Sides((alpha - k.K * alpha**2) * run.grad_sq.mean(), bound, _small_steps(x, k) & roomy(k, run.unbound))
+    }
 
 
 @claim(

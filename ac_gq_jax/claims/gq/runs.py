@@ -118,7 +118,6 @@ PATHS = Family(
     instance=instance,
     prepare=partial(Run, horizon=SHORT),
     climbers=52,
-    steps=40,
 )
 
 LONG_RUNS = Family(
@@ -127,7 +126,7 @@ LONG_RUNS = Family(
     instance=instance,
     prepare=partial(Run, horizon=LONG),
     climbers=12,
-    steps=30,
+    steps=20,
 )
 
 NESTED_RUNS = Family(
@@ -143,5 +142,5 @@ NESTED_RUNS = Family(
     prepare=NestedRun,
     climbers=12,
     draws=16,
-    steps=30,
+    steps=20,
 )

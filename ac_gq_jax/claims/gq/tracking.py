@@ -38,7 +38,7 @@ def _p_terms(x: Run, k: RunConstants) -> Array:
     LONG_RUNS,
     PATHS,
     hypotheses=f"{ON_PATHS}; τ < T; (λβ/8 + 4ψL²)/q < 1/4",
-    correction=f"Assume that {ROOMY}",
+    correction=f"assume that {ROOMY}",
     errata=(RADIUS,),
     gap=STEP_GAP,
     note=f"Q_T is taken from Eq 54, since the lemma has c_zβ² outside its bracket. {UNSURE_READING}",
@@ -54,7 +54,7 @@ def lemma_5(x: Run, k: RunConstants) -> Parts:
     LONG_RUNS,
     PATHS,
     hypotheses=f"{ON_PATHS}; τ < T; (λβ/8 + 4ψL²)/q < 1/4; L√(4ψ/q) < 1/4",
-    correction=f"Assume that {ROOMY}; take {NEW_K}; take {NEW_BIAS}",
+    correction=f"assume that {ROOMY}; take {NEW_K}; take {NEW_BIAS}",
     errata=(RADIUS, SMOOTHNESS, BIAS),
     gap=STEP_GAP,
     note=f"In Ω we read T^α as Tα. {UNSURE_READING}",
@@ -102,7 +102,7 @@ def lemma_7(x: Point, k: Constants) -> Parts:
     "‖z₊‖² − (1 − 2βλ)‖z‖² − 2β(ζ_f + ζ_g) − 2⟨z, ω* − ω*₊⟩ ≤ 3β²(c_f2² + c_g2²) + 6α²Λ²(c_f1² + c_g1²)/λ²",
     POINTS,
     hypotheses=f"{ON_BALL}; ‖ω‖ ≤ R; one projected update",
-    correction=f"Assume that {ROOMY}",
+    correction=f"assume that {ROOMY}",
     errata=(RADIUS,),
 )
 def eq_34(x: Point, k: Constants) -> Parts:
@@ -118,7 +118,7 @@ def eq_34(x: Point, k: Constants) -> Parts:
     "E[ζ_f] ≤ 2Rc_f2 up to time τ, and ≤ β(4Rc_f2 + b_f·τ) after it",
     PATHS,
     hypotheses=ON_PATHS,
-    correction=f"Assume that {ROOMY}",
+    correction=f"assume that {ROOMY}",
     errata=(RADIUS,),
 )
 def lemma_8(x: Run, k: RunConstants) -> Parts:
@@ -130,7 +130,7 @@ def lemma_8(x: Run, k: RunConstants) -> Parts:
     "E[η] ≤ 2Rb_η up to time τ, and ≤ β(4Rb_η + b′_η·τ) after it",
     PATHS,
     hypotheses=ON_PATHS,
-    correction=f"Assume that {ROOMY}; take {NEW_K}",
+    correction=f"assume that {ROOMY}; take {NEW_K}",
     errata=(RADIUS,),
 )
 def lemma_9(x: Run, k: RunConstants) -> Parts:
@@ -153,7 +153,7 @@ def eq_40(x: Point, k: Constants) -> Parts:
     "E[ζ_g] ≤ 16R² up to time τ, and ≤ β(16R² + τ(8Rc′ + Λc/λ)) after it",
     PATHS,
     hypotheses=ON_PATHS,
-    correction=f"Assume that {ROOMY}; multiply Λc/λ by 8R",
+    correction=f"assume that {ROOMY}; multiply Λc/λ by 8R",
     errata=(RADIUS,),
     gap="The argument of Lemma 8 multiplies both terms of the slope by 8R, and the statement only the first.",
 )
@@ -166,8 +166,8 @@ def lemma_10(x: Run, k: RunConstants) -> Parts:
     "ΣD_it ≤ P_t + 2Rb_η·α/q up to time τ, and ≤ P_t + α(2Rb_η(1 − q)^(t−τ) + e_η)/q after it",
     PATHS,
     hypotheses=ON_PATHS,
-    correction=f"Assume that {ROOMY}; take {NEW_K}",
-    gap="Its proof uses Lemma 9, and so needs a ball that holds ω*.",
+    correction=f"assume that {ROOMY}; take {NEW_K}",
+    errata=(RADIUS,),
 )
 def lemma_11(x: Run, k: RunConstants) -> Parts:
     lag = x.time[:, None] - x.time
@@ -185,7 +185,7 @@ def lemma_11(x: Run, k: RunConstants) -> Parts:
     LONG_RUNS,
     PATHS,
     hypotheses=f"{ON_PATHS}; τ < T",
-    correction=f"Assume that {ROOMY}",
+    correction=f"assume that {ROOMY}",
     errata=(RADIUS,),
 )
 def eq_54(x: Run, k: RunConstants) -> Parts:

@@ -1,0 +1,166 @@
+"""From ids to verdicts."""
+
+import difflib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from ac_gq_jax.claims.claim import Claim, Family, Result
+from ac_gq_jax.claims.ledger import LEDGER
+from ac_gq_jax.claims.search import Target, Worst, search
+from ac_gq_jax.claims.setting import Setting, settings
+from ac_gq_jax.errors import InputError
+from ac_gq_jax.mdp import MDP
+
+THREADS = 2  # one family compiles while another is traced or runs
+RATE_VERDICTS = ("slower", "inconclusive", "tight", "faster")  # a rate takes the first that any of its fits has
+
+Found = dict[Family, dict[Target, list[Worst]]]
+
+
+def check_claims(
+    ids: Sequence[str] = (),
+    *,
+    mdp: MDP | None = None,
+    gamma: float | None = None,
+    radius: float | None = None,
+    sigma: float = 1.0,
+) -> list[dict]:
+    """Check the papers' numbered claims, all of them by default, and return one JSON-ready result for each.
+
+    Identities and inequalities are searched on random instances. Assumptions are checked on `mdp`, or on each
+    algorithm's default problem. Given an `mdp`, the theorems also say whether they cover it, and with which constants.
+    `docs/claims.md` describes the fields.
+    """
+    claims = [_find(each) for each in dict.fromkeys([ids] if isinstance(ids, str) else ids or LEDGER)]
+    at_hand = settings(mdp, gamma, radius, sigma)
+
+    @cache
+    def inspect(claim: Claim) -> Result:
+        assert claim.inspect is not None
+        return claim.inspect(at_hand[claim.paper])
+
+    def judge_on_problem(claim: Claim) -> Result:
+        on = at_hand[claim.paper]
+        with jax.enable_x64(True):
+            if claim.kind == "assumption":
+                return inspect(claim) | {"checked_on": on.name}
+            if claim.kind == "rate":
+                return _rate(claim, None if mdp is None else on, inspect)
+        return {"verdict": "not-checked", "reason": "it is a comment, and states nothing that can be computed"}
+
+    families = dict.fromkeys(check.family for claim in claims for check in claim.checks)
+    pool = ThreadPoolExecutor(THREADS)
+    try:
+        direct = pool.submit(lambda: {claim: judge_on_problem(claim) for claim in claims if not claim.checks})
+        # A family is always searched for all its claims, so that a result does not depend on what else was asked.
+        found = dict(zip(families, pool.map(lambda f: search(f, targets(f, LEDGER.values())), families), strict=True))
+        verdicts = direct.result() | {claim: judge(claim, found) for claim in claims if claim.checks}
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return [_result(claim, verdicts[claim]) for claim in claims]
+
+
+def targets(family: Family, claims: Iterable[Claim]) -> list[Target]:
+    """Return what these claims ask of a family."""
+    asked = (
+        Target(check.compare, corrected)
+        for claim in claims
+        for check in claim.checks
+        for corrected in ((False, True) if claim.correction else (False,))
+        if check.family is family
+    )
+    return list(dict.fromkeys(asked))
+
+
+def judge(claim: Claim, found: Found) -> Result:
+    """Return the verdict on an identity or an inequality, and on its correction."""
+
+    def verdict(corrected: bool) -> Result:
+        return _verdict(
+            [part for family, compare in claim.checks for part in found[family][Target(compare, corrected)]]
+        )
+
+    searched = "; ".join(dict.fromkeys(check.family.name for check in claim.checks))
+    result = verdict(False) | {"checked_on": f"random instances: {searched}"}
+    return result | ({"corrected": {"statement": claim.correction, **verdict(True)}} if claim.correction else {})
+
+
+def _verdict(parts: list[Worst]) -> Result:
+    worst = max(parts, key=lambda part: part.ratio)
+    measure = "worst_error" if worst.family.identities else "worst_ratio"
+    names = dict.fromkeys(part.part for part in parts)
+    counts = {name: sum(part.instances for part in parts if part.part == name) for name in names}
+    result: Result = {"verdict": "holds", measure: worst.ratio, "instances": min(counts.values())}
+    if not worst.family.identities:
+        result["random_ratio"] = max(part.random_ratio for part in parts)
+    result["parts"] = {name: max(part.ratio for part in parts if part.part == name) for name in names}
+    if worst.violated:
+        sides = {"part": worst.part, "left": worst.left, "right": worst.right, "instance": worst.instance}
+        return result | {"verdict": "refuted", **sides}
+    if undefined := sum(part.undefined for part in parts):
+        return result | {"verdict": "not-checked", "reason": f"a side was not finite on {undefined} instances"}
+    if empty := [name for name, count in counts.items() if not count]:
+        return result | {"verdict": "not-applicable", "reason": f"no instance met the hypotheses of {', '.join(empty)}"}
+    return result
+
+
+def _rate(claim: Claim, on: Setting | None, inspect: Callable[[Claim], Result]) -> Result:
+    """Name the experiment that measures a rate, and say whether the rate covers the user's problem, if there is one."""
+    result = {"verdict": "see-experiment", "experiment": claim.experiment}
+    result["reason"] = f"run `ac-gq reproduce {claim.experiment} claims`"
+    if on is None:
+        return result
+    if failed := [
+        f"{need.id} ({inspect(need)['reason']})" for need in claim.needs if inspect(need)["verdict"] != "holds"
+    ]:
+        result |= {"verdict": "not-applicable", "reason": f"it needs {'; '.join(failed)}"}
+    assumed = {name: value for need in claim.needs for name, value in inspect(need)["constants"].items()}
+    with np.errstate(all="ignore"):
+        constants = {"constants": claim.constants(on, assumed)} if claim.constants else {}
+    return result | constants | {"checked_on": f"{on.name}, for its assumptions only"}
+
+
+def with_rates(result: Result, all_rates: dict[str, list]) -> Result:
+    """Return a rate claim's result with the verdict of its experiment, if that is among those that were run."""
+    claim = LEDGER.get(result["id"])
+    if claim is None or claim.measures is None:
+        return result
+    fits = [rate for rate in all_rates.get(claim.experiment, ()) if not rate.control and claim.measures(rate)]
+    counts = Counter(rate.verdict for rate in fits if rate.verdict)
+    seen = [verdict for verdict in RATE_VERDICTS if counts[verdict]]
+    if not seen:
+        return result
+    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in seen)
+    return result | {"verdict": seen[0], "reason": f"the fits of {claim.experiment}: {tally}"}
+
+
+def _find(id: str) -> Claim:
+    if id in LEDGER:
+        return LEDGER[id]
+    near = [each for each in LEDGER if each.endswith(f".{id.lower()}")] or difflib.get_close_matches(id.lower(), LEDGER)
+    hint = f"Did you mean {', '.join(near)}?" if near else "Ids look like gq.lemma-2 and ac.lemma-c.3."
+    raise InputError(f"Unknown claim {id!r}. {hint} `ac-gq claims` shows them all.")
+
+
+def _result(claim: Claim, verdict: Result) -> Result:
+    texts = {"hypotheses": claim.hypotheses, "errata": list(claim.errata), "gap": claim.gap, "note": claim.note}
+    heading = {"id": claim.id, "verdict": verdict["verdict"], "kind": claim.kind, "statement": claim.statement}
+    return _plain(heading | verdict | {name: text for name, text in texts.items() if text})
+
+
+def _plain(value: Any) -> Any:
+    """Return a value in JSON's own types, with null for a number that is not finite."""
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

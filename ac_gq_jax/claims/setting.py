@@ -1,0 +1,71 @@
+"""The problem at hand, on which assumptions are checked: the user's MDP, or the default of `ac-gq run`."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse.csgraph import connected_components
+
+from ac_gq_jax.errors import InputError
+from ac_gq_jax.mdp import MDP, garnet, make_features
+from ac_gq_jax.mdp.model import check_gamma
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Setting:
+    """An MDP with features, and the settings of a run on it. The last three describe the actor-critic."""
+
+    name: str
+    mdp: MDP
+    gamma: float
+    radius: float | None = None
+    sigma: float = 1.0
+    width: int = 64
+    depth: int = 2
+    floor: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_gamma(self.gamma)
+        if self.mdp.features is None:
+            raise InputError("This MDP has no features. Give it some, such as make_features(mdp, 'gaussian:5').")
+        if self.radius is not None and not self.radius > 0:
+            raise InputError(f"radius must be positive, but is {self.radius:g}. Pass one such as --radius 10.")
+        if not 0 < self.sigma < math.inf:
+            raise InputError(f"sigma must be positive and finite, but is {self.sigma:g}. Pass one such as --sigma 1.")
+
+    @cached_property
+    def r_max(self) -> float:
+        """The largest reward that can occur, in size."""
+        return float(np.abs(self.mdp.reward[self.mdp.transition > 0]).max())
+
+    @cached_property
+    def feature_norm(self) -> float:
+        """The largest norm of an available pair's features."""
+        return float(np.linalg.norm(self.mdp.features[self.mdp.available], axis=-1).max())
+
+    def closed_classes(self, policy: NDArray) -> list[NDArray]:
+        """Return masks of the sets of states that a policy never leaves. One set means one stationary law."""
+        moves = np.einsum("sa,sat->st", policy, self.mdp.transition) > 0
+        count, label = connected_components(moves, connection="strong")
+        leaking = set(label[(moves & (label[:, None] != label)).any(1)])
+        return [label == each for each in range(count) if each not in leaking]
+
+
+def settings(mdp: MDP | None, gamma: float | None, radius: float | None, sigma: float) -> dict[str, Setting]:
+    """Return the problem at hand for each paper."""
+
+    def setting(name: str, problem: MDP, default_gamma: float) -> Setting:
+        discount = next(each for each in (gamma, problem.gamma, default_gamma) if each is not None)
+        return Setting(name=name, mdp=problem, gamma=discount, radius=radius, sigma=sigma)
+
+    if mdp is not None:
+        return {"gq": setting("your MDP", mdp, 0.95), "ac": setting("your MDP", mdp, 0.8)}
+    gq, ac = garnet(10, 5, 10), garnet(5, 3, 3, reward_range=(-1, 1))
+    gq = replace(gq, features=make_features(gq, "gaussian:5"))
+    ac = replace(ac, features=make_features(ac, "one-hot", bias=True))
+    return {
+        "gq": setting("the default problem, garnet:10,5,10 with features gaussian:5", gq, 0.95),
+        "ac": setting("the default problem, garnet:5,3,3 with one-hot inputs", ac, 0.8),
+    }

@@ -1,0 +1,89 @@
+"""Results as text."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from ac_gq_jax.claims.claim import Result
+
+WIDTH = 110
+DETAILED = 5  # with at most this many results, each is shown in full
+RATES_SURVIVE = (
+    "Refuted means false as printed. Every such claim here has a corrected form in which the search finds no violation, "
+    "and the corrections change constants and hypotheses only: the main rates of both papers survive."
+)
+
+
+def number(value: Any) -> str:
+    """Return a number, or nested lists of numbers, to four digits."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(number, value))}]"
+    return "undefined" if value is None else f"{value:.4g}"
+
+
+def evidence(result: Result) -> str:
+    """Return, in a phrase, what a verdict rests on."""
+    if result["verdict"] == "refuted" and "left" in result:
+        relation = "≠" if "worst_error" in result else ">"
+        return f"{number(result['left'])} {relation} {number(result['right'])}"
+    if "reason" in result:
+        return str(result["reason"])
+    if "worst_error" in result:
+        return f"worst error {result['worst_error']:.0e} on {result['instances']} instances"
+    if "worst_ratio" in result:
+        return f"worst ratio {result['worst_ratio']:.3g} on {result['instances']} instances"
+    return _listed(result["constants"])
+
+
+def tally(results: Sequence[Result]) -> str:
+    """Return how many results have each verdict."""
+    return ", ".join(f"{count} {verdict}" for verdict, count in Counter(r["verdict"] for r in results).most_common())
+
+
+def all_repaired(results: Sequence[Result]) -> bool:
+    """Say whether something is refuted, and every such claim has a correction that holds."""
+    refuted = [result for result in results if result["verdict"] == "refuted"]
+    return bool(refuted) and all(result.get("corrected", {}).get("verdict") == "holds" for result in refuted)
+
+
+def format_claims(results: Sequence[Result]) -> str:
+    """Return the results of `check_claims` as text for a terminal. A few results are shown in more detail."""
+    detailed = len(results) <= DETAILED
+    lines = [line for result in results for line in _entry(result, detailed)]
+    closing = [f"{len(results)} claim{'s' * (len(results) != 1)}: {tally(results)}."]
+    if all_repaired(results):
+        closing.append(RATES_SURVIVE)
+    if not detailed:
+        closing.append("Name a claim to see its hypotheses and its worst instance. docs/claims.md has the notation.")
+    return "\n".join([*lines, textwrap.fill(" ".join(closing), WIDTH)])
+
+
+def _listed(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={number(value)}" for name, value in values.items())
+
+
+def _entry(result: Result, detailed: bool) -> list[str]:
+    where = result.get("checked_on", "")
+    fields = {"claim": result["statement"], "on": where if detailed else where.partition(": ")[0]}
+    fields["found"] = evidence(result)
+    if result.get("constants") and "reason" in result:
+        fields["constants"] = _listed(result["constants"])
+    if fix := result.get("corrected"):
+        fields["corrected"] = f"{fix['verdict']}, {evidence(fix)}. Change: {fix['statement']}"
+    if detailed:
+        fields["hypotheses"] = result.get("hypotheses", "")
+        fields["ratios"] = (
+            _listed(result["parts"]) if len(result.get("parts", ())) > 1 and "worst_ratio" in result else ""
+        )
+        fields["instance"] = _listed(result.get("instance", {}))
+        fields["errata"] = "; ".join(result.get("errata", ()))
+        fields["proof gap"] = result.get("gap", "")
+    if detailed or result["verdict"] == "refuted":
+        fields["note"] = result.get("note", "")
+    rows = [
+        textwrap.fill(text, WIDTH, initial_indent=f"  {name:<11}", subsequent_indent=" " * 13, break_on_hyphens=False)
+        for name, text in fields.items()
+        if text
+    ]
+    return [f"{result['id']}: {result['verdict']}", *rows, ""]
