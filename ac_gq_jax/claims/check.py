@@ -48,7 +48,7 @@ def check_claims(
 
     def judge_on_problem(claim: Claim) -> Result:
         on = at_hand[claim.paper]
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), np.errstate(all="ignore"):  # a constant may be infinite
             if claim.kind == "assumption":
                 return inspect(claim) | {"checked_on": on.name}
             if claim.kind == "rate":
@@ -122,8 +122,7 @@ def _rate(claim: Claim, on: Setting | None, inspect: Callable[[Claim], Result]) 
     ]:
         result |= {"verdict": "not-applicable", "reason": f"it needs {'; '.join(failed)}"}
     assumed = {name: value for need in claim.needs for name, value in inspect(need)["constants"].items()}
-    with np.errstate(all="ignore"):
-        constants = {"constants": claim.constants(on, assumed)} if claim.constants else {}
+    constants = {"constants": claim.constants(on, assumed)} if claim.constants else {}
     return result | constants | {"checked_on": f"{on.name}, for its assumptions only"}
 
 

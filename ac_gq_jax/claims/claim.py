@@ -14,7 +14,7 @@ Result = dict[str, Any]
 
 
 class Sides(NamedTuple):
-    """left ≤ right, or left = right for an identity, entry by entry. An entry counts only `when` its hypotheses hold."""
+    """left ≤ right, or left = right for an identity, entry by entry. An entry counts `when` its hypotheses hold."""
 
     left: ArrayLike
     right: ArrayLike

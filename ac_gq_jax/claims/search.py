@@ -107,7 +107,7 @@ def dimension(family: Family) -> int:
 @cache
 def compiler_options() -> dict[str, Any]:
     """Return XLA options that suit many small operations, or none if this XLA does not know them."""
-    options = {
+    options: dict[str, Any] = {
         "xla_backend_optimization_level": 1,
         "xla_cpu_use_fusion_emitters": False,
         "xla_cpu_experimental_ynn_fusion_type": "",  # library kernels are slow on axes of length 2

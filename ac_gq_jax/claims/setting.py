@@ -6,11 +6,13 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse.csgraph import connected_components
 
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp import MDP, garnet, make_features
-from ac_gq_jax.mdp.model import check_gamma
+from ac_gq_jax.mdp.chain import closed_classes, moves, period
+from ac_gq_jax.mdp.model import ROUNDING, check_gamma
+
+TOO_SLOW = "the chain mixes too slowly to measure"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,12 +47,18 @@ class Setting:
         """The largest norm of an available pair's features."""
         return float(np.linalg.norm(self.mdp.features[self.mdp.available], axis=-1).max())
 
-    def closed_classes(self, policy: NDArray) -> list[NDArray]:
-        """Return masks of the sets of states that a policy never leaves. One set means one stationary law."""
-        moves = np.einsum("sa,sat->st", policy, self.mdp.transition) > 0
-        count, label = connected_components(moves, connection="strong")
-        leaking = set(label[(moves & (label[:, None] != label)).any(1)])
-        return [label == each for each in range(count) if each not in leaking]
+    @property
+    def unit_features(self) -> bool:
+        """Whether no available pair's features are longer than 1, up to a file's rounding."""
+        return self.feature_norm <= 1 + ROUNDING
+
+    def long_run(self, policy: NDArray) -> tuple[NDArray | None, str]:
+        """Return the mask of recurrent states, if there is just one stationary law, and any obstacle to mixing."""
+        graph = moves(self.mdp, policy)
+        recurrent, *others = closed_classes(graph)
+        if others:
+            return None, f"the chain has {len(others) + 1} closed classes, and so no single stationary law"
+        return recurrent, f"the chain has period {cycle}" if (cycle := period(graph, recurrent)) > 1 else ""
 
 
 def settings(mdp: MDP | None, gamma: float | None, radius: float | None, sigma: float) -> dict[str, Setting]:

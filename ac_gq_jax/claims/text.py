@@ -10,7 +10,7 @@ from ac_gq_jax.claims.claim import Result
 WIDTH = 110
 DETAILED = 5  # with at most this many results, each is shown in full
 RATES_SURVIVE = (
-    "Refuted means false as printed. Every such claim here has a corrected form in which the search finds no violation, "
+    "Refuted means false as printed. Each such claim has a corrected form in which the search finds no violation, "
     "and the corrections change constants and hypotheses only: the main rates of both papers survive."
 )
 

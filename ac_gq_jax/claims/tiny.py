@@ -22,7 +22,7 @@ class Reading(NamedTuple):
 class Plain:
     """A prepared instance that meets the assumptions by its form, and has no constants."""
 
-    admissible = True
+    admissible: ArrayLike = True
 
     def constants(self, corrected: bool) -> Reading:
         return Reading(corrected)

@@ -14,15 +14,16 @@ from scipy.special import ndtr
 
 from ac_gq_jax import actor_critic as ac
 from ac_gq_jax.actor_critic.actor import action_law
+from ac_gq_jax.actor_critic.approximation import worst_approximation_error
 from ac_gq_jax.actor_critic.critic import ACTIVATIONS, Critic, Layers
 from ac_gq_jax.claims.ac.constants import policy_constants
 from ac_gq_jax.claims.claim import UNSURE_READING, Result, assumption, finding
 from ac_gq_jax.claims.search import quick_jit
-from ac_gq_jax.claims.setting import Setting
+from ac_gq_jax.claims.setting import TOO_SLOW, Setting
 from ac_gq_jax.mdp import MDP, mixing, q_values, stationary_law
 
 DEFAULT_RADIUS = 30.0
-POLICIES, DRAWS, FIT_STEPS = 3, 256, 150
+POLICIES, DRAWS, FIT_STEPS, FIT_PAIRS = 3, 256, 150, 128
 NUDGE = 0.01  # of θ, for the derivatives of ŵ
 NOT_IMPLIED = "Section 2.5 says that positive policies imply this. They do not, but the theorem assumes it anyway."
 TRIED = f"The constants are the worst of {POLICIES} policies, and others may be worse."
@@ -56,31 +57,32 @@ def _policies(on: Setting) -> tuple[NDArray, NDArray]:
     return jax.device_get(quick_jit(jax.vmap(solve, (None, 0)))(on.mdp, _thetas(on)))
 
 
-@lru_cache(maxsize=1)
-def _fits(on: Setting) -> tuple[NDArray, NDArray]:
-    """Return ŵ_θ and its largest error: at five points along a line through θ = 0, and then at the other `_thetas`.
+def _smooth_fits(on: Setting) -> tuple[NDArray, NDArray]:
+    """Return ŵ_θ and its largest error, at five points along a line through θ = 0.
 
-    Many weights fit equally well, so we choose: ŵ_θ is where projected gradient descent from w₀ ends.
+    Many weights fit equally well, so we choose: ŵ_θ is where projected gradient descent from w₀ ends, on the squared
+    error of at most `FIT_PAIRS` pairs.
     """
-    thetas, descent = _thetas(on), optax.sgd(0.5, momentum=0.9)
-    line = NUDGE * np.arange(-2, 3)[:, None, None] * thetas[1] / np.linalg.norm(thetas[1])
+    direction, descent = _thetas(on)[1], optax.sgd(0.5 / max(on.feature_norm, 1) ** 2, momentum=0.9)
+    line = NUDGE * np.arange(-2, 3)[:, None, None] * direction / np.linalg.norm(direction)
+    fitted = tuple(np.random.default_rng(0).permutation(np.argwhere(on.mdp.available))[:FIT_PAIRS].T)
 
     def fit(mdp: MDP, critic: Critic, theta: Array) -> tuple[Array, Array]:
         q_star = q_values(mdp, ac.policy(ac.make_actor(mdp, floor=on.floor), theta), on.gamma)
-        scale = 2 * mdp.available.sum() * max(on.feature_norm, 1) ** 2
 
-        def miss(w: Layers) -> Array:
-            return jnp.where(mdp.available, ac.q_table(critic, w) - q_star, 0)
+        def loss(w: Layers) -> Array:
+            return jnp.mean((ac.q_value(critic, w, *fitted) - q_star[fitted]) ** 2) / 2
 
         def step(_: Array, carry: tuple) -> tuple:
             w, state = carry
-            move, state = descent.update(jax.grad(lambda w: jnp.sum(miss(w) ** 2) / scale)(w), state)
+            move, state = descent.update(jax.grad(loss)(w), state)
             return ac.project(optax.apply_updates(w, move), radius_of(on), critic.initial), state
 
         w, _ = jax.lax.fori_loop(0, FIT_STEPS, step, (critic.initial, descent.init(critic.initial)))
-        return jnp.concatenate([layer.ravel() for layer in w]), jnp.abs(miss(w)).max()
+        error = jnp.where(mdp.available, ac.q_table(critic, w) - q_star, 0)
+        return jnp.concatenate([layer.ravel() for layer in w]), jnp.abs(error).max()
 
-    return jax.device_get(quick_jit(jax.vmap(fit, (None, None, 0)))(on.mdp, _critic(on), np.vstack([line, thetas[1:]])))
+    return jax.device_get(quick_jit(jax.vmap(fit, (None, None, 0)))(on.mdp, _critic(on), line))
 
 
 @assumption("ac.assumption-2.1", "|r| ≤ r_max")
@@ -91,12 +93,12 @@ def assumption_2_1(on: Setting) -> Result:
 @assumption("ac.assumption-2.2", "‖x⁽⁰⁾‖ ≤ 1; σ is Lipschitz and smooth; |b_r| ≤ 1; w₀ is i.i.d. N(0, 1)")
 def assumption_2_2(on: Setting) -> Result:
     critic, grid = _critic(on), np.linspace(-8, 8, 1601)
-    slopes = np.gradient(np.asarray(ACTIVATIONS[critic.activation](grid)), grid)
+    slopes = np.gradient(np.asarray(ACTIVATIONS[critic.activation](jnp.asarray(grid))), grid)
     L_sigma, H_sigma = np.abs(slopes).max(), np.abs(np.gradient(slopes, grid)).max()
     levels = np.sort(ndtr(np.concatenate([np.ravel(layer) for layer in jax.device_get(critic.initial)])))
     distance = np.abs(levels - np.linspace(0, 1, len(levels))).max() * len(levels) ** 0.5  # Kolmogorov's statistic
     conditions = {
-        f"an input has norm {on.feature_norm:.4g}": on.feature_norm <= 1 + 1e-6,
+        f"an input has norm {on.feature_norm:.4g}": on.unit_features,
         "the activation has a kink": H_sigma < 10 * L_sigma,
         "an output weight exceeds 1": np.abs(np.asarray(critic.head)).max() <= 1,
         "the first weights are not standard normal": distance < 2.2,  # exceeded by chance once in 8000 times
@@ -144,10 +146,17 @@ def assumption_2_4(on: Setting) -> Result:
     "ac.assumption-2.5",
     "for every θ, some ŵ_θ has ‖Q(ŵ_θ) − Q*‖_∞ ≤ ε",
     gap="The proofs take ŵ_θ in W. The abstract says so, but this assumption does not.",
-    note=f"This defines ε. We estimate it by {FIT_STEPS} steps of fitting within W, for {POLICIES} policies.",
+    note=f"This defines ε. We estimate it by fitting within W, for {POLICIES} policies.",
 )
 def assumption_2_5(on: Setting) -> Result:
-    epsilon = _fits(on)[1].max()
+    def worst_error(mdp: MDP, critic: Critic, policies: Array) -> Array:
+        targets = jax.vmap(lambda policy: q_values(mdp, policy, on.gamma))(policies)
+        table, radius = partial(ac.q_table, critic), jnp.asarray(radius_of(on))
+        return worst_approximation_error(table, critic.initial, radius, targets, mdp.available)
+
+    arguments = jax.device_get((on.mdp, _critic(on), _policies(on)[0]))
+    with jax.enable_x64(False):  # several times faster on a large MDP, and enough for an estimate
+        epsilon = float(jax.jit(worst_error)(*jax.tree.map(jnp.array, arguments)))
     return finding(np.isfinite(epsilon), "the fit diverged", epsilon=epsilon, radius=radius_of(on))
 
 
@@ -155,14 +164,15 @@ def assumption_2_5(on: Setting) -> Result:
     "ac.assumption-2.6",
     "each entry of ŵ_θ has a bounded gradient, and a Hessian that is bounded above",
     gap="Lemma C.18 needs the Hessians bounded on both sides.",
-    note="Checked for the fit of Assumption 2.5, along one line through θ = 0: its differences must converge.",
+    note="ŵ_θ is a fit by gradient descent, whose differences must converge along one line through θ = 0.",
 )
 def assumption_2_6(on: Setting) -> Result:
-    w = _fits(on)[0]
+    w, errors = _smooth_fits(on)
     slope = np.linalg.norm(w[3] - w[1]) / (2 * NUDGE)
     fine, coarse = ((w[2 + k] - 2 * w[2] + w[2 - k]) / (k * NUDGE) ** 2 for k in (1, 2))
+    seen = {"L_w_seen": slope, "H_w_seen": np.linalg.norm(fine), "fit_error": errors.max()}
     met = np.linalg.norm(fine - coarse) <= 0.1 * np.linalg.norm(fine) + 1e-6
-    return finding(met, "our choice of ŵ_θ is not smooth in θ", L_w_seen=slope, H_w_seen=np.linalg.norm(fine))
+    return finding(met, "our choice of ŵ_θ is not smooth in θ", **seen)
 
 
 def _gram(critic: Critic, pairs: Array) -> Array:
@@ -191,18 +201,14 @@ def assumption_2_7(on: Setting) -> Result:
     return finding(regular, "the Jacobian of Q is singular", **sizes, regularity=spectrum[0] ** 0.5 if regular else 0)
 
 
-def _closed_classes(on: Setting) -> list[NDArray]:
-    """With a floor, every policy makes the same moves possible, so all have the same classes and period."""
-    return on.closed_classes(on.mdp.available.astype(float))
-
-
 @assumption("ac.assumption-2.8", "‖p_t − μ′‖₁ ≤ Cρᵗ for every θ, start and t", gap=NOT_IMPLIED, note=TRIED)
 def assumption_2_8(on: Setting) -> Result:
-    if len(_closed_classes(on)) > 1:
-        return finding(False, "every policy has more than one stationary law")
+    # With a floor, every policy makes the same moves possible, so all have the same classes and period.
+    if obstacle := on.long_run(on.mdp.available)[1]:
+        return finding(False, obstacle)
     time = max(mixing(on.mdp, policy).time for policy in _policies(on)[0])
     if math.isinf(time):
-        return finding(False, "the chain is periodic, or too near it to tell")
+        return finding(False, TOO_SLOW)
     return finding(True, "", C=4.0, rho=0.5 ** (1 / max(time, 1)), mixing_time=time)
 
 
@@ -213,7 +219,10 @@ def assumption_2_8(on: Setting) -> Result:
     note=TRIED,
 )
 def assumption_2_9(on: Setting) -> Result:
-    if not (recurrent := _closed_classes(on)[0]).all():
-        return finding(False, f"state {np.argmin(recurrent)} cannot be reached from state {np.argmax(recurrent)}")
+    recurrent, obstacle = on.long_run(on.mdp.available)
+    if recurrent is None:
+        return finding(False, obstacle)
+    if not recurrent.all():
+        return finding(False, f"{np.sum(~recurrent)} of the {on.mdp.states} states are left for good, so μ′ is 0 there")
     laws = _policies(on)[1]
     return finding(True, "", mu_min_states=laws.sum(-1).min(), mu_min_pairs=laws[:, on.mdp.available].min())

@@ -1,6 +1,7 @@
 """Sections 2 and 4 and Appendix B, and the identities of Appendix C. They are checked with a deep critic."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -34,7 +35,7 @@ class Deep(Plain):
         self.chain = (self.mdp.transition[..., None] * self.pi).reshape(self.pi.size, -1)
         self.w, self.other_w = (given["first"][0], given["second"][0]), (given["first"][1], given["second"][1])
         self.critic = Critic(given["inputs"], self.w, given["head"], jnp.asarray(float(WIDTH)))
-        self.pairs = tuple(np.indices(self.pi.shape).reshape(2, -1))
+        self.pairs: Any = tuple(np.indices(self.pi.shape).reshape(2, -1))
 
 
 IDENTITIES = Family(
@@ -100,7 +101,7 @@ def eq_14(x: Deep, k: Reading) -> Parts:
 
 @claim("ac.eq-16", "f̄ = E[f] = ∇QᵀD(γP − I)(Q − Q*), and ḡ = ΓE[g] = ΣφQ∇ln π", IDENTITIES, hypotheses=ERGODIC)
 def eq_16(x: Deep, k: Reading) -> Parts:
-    s, a, next_s, next_a = np.indices(x.pi.shape * 2).reshape(4, -1)
+    s, a, next_s, next_a = jnp.indices(x.pi.shape * 2).reshape(4, -1)
     samples = Transition(s, a, x.given["reward"][s, a], next_s, next_a)
     every_f = jax.vmap(lambda sample: _flat(ac.critic_direction(x.critic, x.w, sample, x.gamma)))(samples)
     mean_f = _flat(ac.mean_critic_direction(x.mdp, x.pi, x.critic, x.w, q_star=x.q_star, gamma=x.gamma))

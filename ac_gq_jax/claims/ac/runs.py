@@ -5,7 +5,7 @@
 """
 
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -43,7 +43,7 @@ class Run(Tiny):
     def __init__(self, given: Instance) -> None:
         super().__init__(given)
         self.theta, self.w, states = given["theta"], given["w"], self.mdp.states
-        self.pairs = tuple(np.indices((states, 2)).reshape(2, -1))
+        self.pairs: Any = tuple(np.indices((states, 2)).reshape(2, -1))
         self.samples = self.sample(*np.indices((states, 2, states, 2)).reshape(4, -1))
         self.arrival = np.eye(states)[self.samples.next_state]
 

@@ -9,12 +9,11 @@ from jaxtyping import Array
 from ac_gq_jax.claims.claim import Result, assumption, finding
 from ac_gq_jax.claims.gq.constants import policy_constants
 from ac_gq_jax.claims.search import quick_jit
-from ac_gq_jax.claims.setting import Setting
+from ac_gq_jax.claims.setting import TOO_SLOW, Setting
 from ac_gq_jax.greedy_gq import make_problem, target_policy
 from ac_gq_jax.mdp import MDP, mixing
 
 DRAWS = 256
-SEVERAL_LAWS = "the behaviour policy has more than one stationary law"
 
 
 def _covariance(mdp: MDP) -> Array:
@@ -23,8 +22,9 @@ def _covariance(mdp: MDP) -> Array:
 
 @assumption("gq.assumption-1", "C = E[φφᵀ] is non-singular; λ is its smallest eigenvalue")
 def assumption_1(on: Setting) -> Result:
-    if len(on.closed_classes(on.mdp.behaviour)) > 1:
-        return finding(False, f"C is not defined: {SEVERAL_LAWS}")
+    recurrent, obstacle = on.long_run(on.mdp.behaviour)
+    if recurrent is None:
+        return finding(False, f"C is not defined: {obstacle}")
     spectrum = np.linalg.eigvalsh(quick_jit(_covariance)(on.mdp))
     rank = int((spectrum > 1e-12 * spectrum[-1]).sum())
     independent = rank == len(spectrum)
@@ -36,7 +36,7 @@ def assumption_1(on: Setting) -> Result:
 def assumption_2(on: Setting) -> Result:
     size = on.feature_norm
     return finding(
-        size <= 1 + 1e-6, f"a feature vector has norm {size:.4g}; divide them all by that", largest_norm=size
+        on.unit_features, f"a feature vector has norm {size:.4g}; divide them all by that", largest_norm=size
     )
 
 
@@ -52,7 +52,7 @@ def _policy_gradients(mdp: MDP, sigma: Array, thetas: Array, pairs: Array) -> Ar
     note=f"k₁ and k₂ are those of Lemma 1, scaled for features longer than 1, and tried on {DRAWS} random pairs of θ.",
 )
 def assumption_3(on: Setting) -> Result:
-    sharpness = on.sigma * max(on.feature_norm, 1)
+    sharpness = on.sigma * np.maximum(on.feature_norm, 1)
     k1, k2 = policy_constants(sharpness)
     rng = np.random.default_rng(0)
     start, step = rng.standard_normal((2, DRAWS, on.mdp.features.shape[-1])) / sharpness
@@ -70,9 +70,9 @@ def assumption_3(on: Setting) -> Result:
     note="The distance at least halves in every mixing time, which gives m and ρ.",
 )
 def assumption_4(on: Setting) -> Result:
-    if len(on.closed_classes(on.mdp.behaviour)) > 1:
-        return finding(False, SEVERAL_LAWS)
+    if obstacle := on.long_run(on.mdp.behaviour)[1]:
+        return finding(False, obstacle)
     rate, time = mixing(on.mdp, on.mdp.behaviour)
     if math.isinf(time):
-        return finding(False, "the behaviour's chain is periodic, or too near it to tell", second_eigenvalue=rate)
+        return finding(False, TOO_SLOW)
     return finding(True, "", m=2.0, rho=0.5 ** (1 / max(time, 1)), mixing_time=time, second_eigenvalue=rate)

@@ -94,9 +94,14 @@ class Tiny:
         m, rho = mixing_constants(state_chain(self.mdp, self.mdp.behaviour), self.law.sum(-1))
         lam = jnp.linalg.eigvalsh(self.problem.covariance)[0]
         self.numbers: dict[str, Any] = {
-            "gamma": given["gamma"], "sigma": given["sigma"], "actions": self.mdp.actions, "R": self.radius,
-            "r_max": jnp.abs(given["reward"]).max(), "lam": jnp.maximum(lam, SMALLEST_EIGENVALUE),
-            "m": m, "rho": rho,
+            "gamma": given["gamma"],
+            "sigma": given["sigma"],
+            "actions": self.mdp.actions,
+            "R": self.radius,
+            "r_max": jnp.abs(given["reward"]).max(),
+            "lam": jnp.maximum(lam, SMALLEST_EIGENVALUE),
+            "m": m,
+            "rho": rho,
         }
         bounded = jnp.sum(given["features"] ** 2, -1).max() <= ON_THE_BALL
         inside = [norm(given[name]) <= self.radius * ON_THE_BALL for name in IN_BALL if name in given]

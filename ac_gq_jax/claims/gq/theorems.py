@@ -21,10 +21,10 @@ def _constants(on: Setting, assumed: Result) -> tuple[Result, Constants, Constan
     """
     radius = on.radius if on.radius is not None and math.isfinite(on.radius) else on.r_max / (1 - on.gamma) or 1.0
     m, rho = assumed.get("m", math.nan), assumed.get("rho", math.nan)
-    numbers = {"gamma": on.gamma, "sigma": on.sigma, "R": radius, "r_max": on.r_max, "m": m, "rho": rho}
-    # A NumPy float, so that a constant that is not finite comes out as such instead of raising.
-    lam, actions = np.float64(assumed.get("lambda", 0)), int(on.mdp.available.sum(-1).max())
-    printed, corrected = (Constants(**numbers, lam=lam, actions=actions, corrected=each) for each in (False, True))
+    lam, actions = assumed.get("lambda", 0.0), int(on.mdp.available.sum(-1).max())
+    given = {"gamma": on.gamma, "sigma": on.sigma, "R": radius, "r_max": on.r_max, "lam": lam, "m": m, "rho": rho}
+    numbers = {name: np.float64(value) for name, value in given.items()}  # which overflow without raising
+    printed, corrected = (Constants(**numbers, actions=actions, corrected=each) for each in (False, True))
     shared = {"gamma": on.gamma, "sigma": on.sigma, "radius": radius, "r_max": on.r_max, "lambda": lam}
     shared |= {"mixing_time": assumed.get("mixing_time", math.nan), "m": m, "rho": rho}
     return shared | {"K_printed": printed.K, "K_corrected": corrected.K}, printed, corrected

@@ -8,7 +8,7 @@ from ac_gq_jax.claims.claim import UNSURE_READING, Parts, Sides, claim, norm
 from ac_gq_jax.claims.gq.constants import Constants, RunConstants
 from ac_gq_jax.claims.gq.instances import POINTS, Point
 from ac_gq_jax.claims.gq.runs import LONG_RUNS, PATHS, Run
-from ac_gq_jax.claims.gq.smoothness import BIAS, NEW_BIAS, NEW_K, ON_BALL, SMOOTHNESS
+from ac_gq_jax.claims.gq.smoothness import NEW_BIAS, NEW_K, ON_BALL
 
 RADIUS = "The radius"
 ROOMY = "the ball holds every ω*(θ_t), and no projection acts"
@@ -55,7 +55,7 @@ def lemma_5(x: Run, k: RunConstants) -> Parts:
     PATHS,
     hypotheses=f"{ON_PATHS}; τ < T; (λβ/8 + 4ψL²)/q < 1/4; L√(4ψ/q) < 1/4",
     correction=f"assume that {ROOMY}; take {NEW_K}; take {NEW_BIAS}",
-    errata=(RADIUS, SMOOTHNESS, BIAS),
+    errata=(RADIUS,),
     gap=STEP_GAP,
     note=f"In Ω we read T^α as Tα. {UNSURE_READING}",
 )

@@ -1,0 +1,206 @@
+"""The ledger: its verdicts, the search's power to find faults, a user's MDP, and the experiment."""
+
+import importlib.util
+import json
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from ac_gq_jax.analysis.rates import Rate
+from ac_gq_jax.claims import check_claims, format_claims
+from ac_gq_jax.claims.ac import analysis, mixing, preliminaries
+from ac_gq_jax.claims.ac.assumptions import assumption_2_7
+from ac_gq_jax.claims.check import judge, targets
+from ac_gq_jax.claims.claim import Check, Sides
+from ac_gq_jax.claims.ledger import LEDGER
+from ac_gq_jax.claims.search import search
+from ac_gq_jax.claims.setting import Setting
+from ac_gq_jax.errors import InputError
+from ac_gq_jax.mdp import garnet, make_features, make_mdp
+from ac_gq_jax.store.results import join_cases, load, save, split_cases
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="module")
+def results():
+    return {result["id"]: result for result in check_claims()}
+
+
+def verdicts(*claims):
+    """Search some claims of one family, as `check_claims` does."""
+    family = claims[0].checks[0].family
+    found = {family: search(family, targets(family, claims))}
+    return [judge(claim, found) for claim in claims]
+
+
+def altered(claim, change):
+    """Return the claim with a change made to each of its parts."""
+    (family, compare), *_ = claim.checks
+    return replace(claim, checks=(Check(family, lambda x, k: {n: change(s) for n, s in compare(x, k).items()}),))
+
+
+def test_all_claims_answer_in_json(results):
+    assert len(results) == 85
+    assert json.loads(json.dumps(results, allow_nan=False)) == results
+    assert [id for id, result in results.items() if result["verdict"] == "not-checked"] == ["gq.remark-1"]
+    for result in results.values():
+        if result["kind"] in ("identity", "inequality"):
+            assert result["instances"] >= 200, result["id"]
+            assert result["checked_on"].startswith("random instances")
+
+
+def test_the_search_refutes_just_the_claims_that_have_errata(results):
+    refuted = {id for id, result in results.items() if result["verdict"] == "refuted"}
+    assert {"gq.lemma-2", "ac.lemma-g.1"} <= refuted
+    assert refuted == {id for id, claim in LEDGER.items() if claim.errata}
+    for id in refuted:
+        assert results[id]["left"] > results[id]["right"]
+        assert results[id]["corrected"]["verdict"] == "holds"
+        assert results[id]["corrected"]["instances"] >= 200
+
+
+def test_a_reported_instance_gives_the_reported_sides(results):
+    found = results["ac.lemma-g.1"]
+    x, y, a1, a2, b1, b2, b3 = (found["instance"][name] for name in ("x", "y", "a1", "a2", "b1", "b2", "b3"))
+    assert x <= a1 * y + a2 and y <= b1 * x + b2 + b3 * y**0.5
+    assert (found["left"], found["right"]) == pytest.approx((y, (2 * b2 + b3**2 + 2 * a2 * b1) / (1 - 2 * a1 * b1)))
+
+
+def test_a_result_does_not_depend_on_what_else_is_asked(results):
+    assert check_claims(["ac.lemma-c.8"]) == [results["ac.lemma-c.8"]]
+
+
+def test_shrinking_a_constant_below_its_worst_ratio_flips_the_verdict(results):
+    worst = results["ac.lemma-c.8"]["worst_ratio"]
+    shrunk, roomy = verdicts(
+        altered(mixing.lemma_c_8, lambda sides: sides._replace(right=0.95 * worst * sides.right)),
+        altered(mixing.lemma_c_8, lambda sides: sides._replace(right=2 * worst * sides.right)),
+    )
+    assert (shrunk["verdict"], roomy["verdict"]) == ("refuted", "holds")
+
+
+def test_ascent_finds_what_random_instances_miss(results):
+    assert any(r["verdict"] == "refuted" and r["random_ratio"] < 1 for r in results.values())
+    assert results["gq.lemma-6"]["parts"]["g₂"] == pytest.approx(1, abs=1e-3)  # attained when z lies along a unit φ
+
+
+def test_breaking_an_identity_flips_the_verdict():
+    broken = altered(preliminaries.lemma_c_2, lambda sides: sides._replace(right=sides.right * (1 + 1e-6)))
+    assert [result["verdict"] for result in verdicts(preliminaries.lemma_c_2, broken)] == ["holds", "refuted"]
+
+
+def test_a_claim_that_was_never_tried_does_not_hold():
+    vacuous, undefined = verdicts(
+        altered(analysis.lemma_g_1, lambda sides: sides._replace(when=False)),
+        altered(analysis.lemma_g_1, lambda sides: Sides(jnp.where(sides.left > 1, jnp.nan, 0), 1.0)),
+    )
+    assert (vacuous["verdict"], undefined["verdict"]) == ("not-applicable", "not-checked")
+
+
+@pytest.mark.parametrize(
+    ("typed", "hint"), [("gq.lemma2", "gq.lemma-2"), ("Lemma-G.1", "ac.lemma-g.1"), ("?", "look like")]
+)
+def test_an_unknown_id_gets_near_matches(typed, hint):
+    with pytest.raises(InputError, match=hint):
+        check_claims([typed])
+
+
+@pytest.mark.parametrize("bad", [{"gamma": 1.0}, {"radius": 0.0}, {"sigma": np.nan}, {"mdp": garnet(2, 2, 2)}])
+def test_bad_settings_are_refused(bad):
+    with pytest.raises(InputError):
+        check_claims(["gq.assumption-2"], **bad)
+
+
+def test_text_shows_the_counterexample_and_is_fair(results):
+    text = " ".join(format_claims([results["gq.lemma-2"], results["gq.eq-62"]]).split())
+    for phrase in ("gq.lemma-2: refuted", "transition=", "K = 2k₃", "published PDF", "rates of both papers survive"):
+        assert phrase in text
+    assert "survive" not in format_claims([results["gq.lemma-2"] | {"corrected": results["ac.lemma-g.1"]}])
+    assert all(f"{id}: " in format_claims(list(results.values())) for id in results)
+
+
+def test_the_docs_count_the_verdicts(results):
+    page = (ROOT / "docs" / "claims.md").read_text(encoding="utf-8")
+    counts = {verdict: int(count) for verdict, count in re.findall(r"^\| `([a-z-]+)` \| (\d+) \|", page, re.M)}
+    assert counts == Counter(result["verdict"] for result in results.values())
+
+
+def test_constants_of_a_users_mdp_by_hand():
+    # One state and the first of two actions: λ = 1, L = γ(1 + 2) = 0.03, h = 12 and D = 2 + 1.01.
+    mdp = make_mdp([[[1], [0]]], [[2, 100]], features=[[[1], [50]]])
+    (result,) = check_claims(["gq.theorem-2"], mdp=mdp, gamma=0.01, radius=1)
+    K = 2 * (0.03 * 1.03 + 0.01 * 12 * 3.01)
+    expected = {"lambda": 1, "K_printed": K, "K_corrected": K + 2.06, "alpha_below_corrected": 1 / (K + 2.06)}
+    assert result["verdict"] == "see-experiment" and "your MDP" in result["checked_on"]
+    assert {name: result["constants"][name] for name in expected} == pytest.approx(expected)
+    assert "beta_below=0.25" in format_claims([result])
+
+
+SWAP, SINK, APART = [[[0, 1]], [[1, 0]]], [[[0, 1]], [[0, 1]]], [[[1, 0]], [[0, 1]]]
+FAIR = [[[0.5, 0.5]]] * 2
+
+
+@pytest.mark.parametrize(
+    ("transition", "features", "failing"),
+    [
+        (FAIR, [[1, 0], [0, 1]], set()),
+        (FAIR, [[2, 0], [0, 1]], {"gq.assumption-2"}),
+        (FAIR, [[1, 0], [0.5, 0]], {"gq.assumption-1"}),
+        (SWAP, [[1, 0], [0, 1]], {"gq.assumption-4", "ac.assumption-2.8"}),
+        (SINK, [[1, 0], [0, 1]], {"gq.assumption-1", "ac.assumption-2.9"}),
+        (APART, [[1, 0], [0, 1]], {"gq.assumption-1", "gq.assumption-4", "ac.assumption-2.8", "ac.assumption-2.9"}),
+    ],
+)
+def test_assumptions_fail_on_the_mdps_that_break_them(transition, features, failing):
+    mdp = make_mdp(transition, [[1], [0]], features=np.array(features)[:, None])
+    ids = ["gq.theorem-1", "gq.assumption-1", "gq.assumption-2", "gq.assumption-4"]
+    theorem, *found = check_claims([*ids, "ac.assumption-2.8", "ac.assumption-2.9"], mdp=mdp, gamma=0.9)
+    assert {result["id"] for result in found if result["verdict"] == "not-applicable"} == failing
+    assert (theorem["verdict"] == "not-applicable") == bool(failing)
+    assert all(id in theorem["reason"] for id in failing if id.startswith("gq"))
+    assert (theorem["constants"]["K_printed"] is None) == ("gq.assumption-1" in failing)
+    assert "K_printed" in format_claims([theorem, *found])
+
+
+def test_regularity_needs_more_pairs_than_weights(results):
+    assert results["ac.assumption-2.7"]["verdict"] == "not-applicable"
+    mdp = garnet(10, 3, 3)
+    inputs = make_features(mdp, "gaussian:2")
+    with jax.enable_x64(True):
+        found = [
+            assumption_2_7.inspect(Setting(name="", mdp=replace(mdp, features=x), gamma=0.9, width=2, depth=1))
+            for x in (inputs, inputs * [1, 0])
+        ]
+    assert [each["verdict"] for each in found] == ["holds", "not-applicable"]
+
+
+def test_the_experiment_takes_each_rate_from_its_experiment(results, tmp_path, monkeypatch):
+    spec = importlib.util.spec_from_file_location("claims_experiment", ROOT / "experiments" / "claims.py")
+    experiment = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(experiment)
+    monkeypatch.setattr(experiment, "check_claims", lambda ids: [results[id] for id in ids or results])
+    save(join_cases(experiment.run("quick")), tmp_path / "claims.nc")
+
+    def fit(quantity, verdict, **more):
+        return Rate(quantity=quantity, along="horizon", verdict=verdict, **more)
+
+    ignored = [fit("grad_norm_sq", "slower", control=True), fit("grad_norm_sq", "slower", label="uniform features")]
+    rates = {
+        "gq-rate": [fit("grad_norm_sq", "tight"), *ignored],
+        "ac-rate": [fit("delta_v", "tight"), fit("delta_q", "slower")],
+    }
+    cases = experiment.conclude(split_cases(load(tmp_path / "claims.nc")), rates)
+    rows = {row["claim"]: row for row in experiment.describe(cases, []).table}
+    assert len(rows) == 85
+    assert [rows[id]["verdict"] for id in ("gq.corollary-1", "ac.theorem-3.1")] == ["tight", "slower"]
+    assert rows["gq.theorem-2"]["verdict"] == "see-experiment" and "gq-nested" in rows["gq.theorem-2"]["evidence"]
+    drawn = sum(len(ax.get_yticklabels()) for ax in experiment.draw(cases, []).axes)
+    assert drawn == sum(result["kind"] == "inequality" for result in results.values())
+    assert "checks only" in experiment.describe(experiment.run("smoke"), []).settings
