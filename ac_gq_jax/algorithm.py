@@ -46,6 +46,14 @@ class Algorithm(ABC):
     def snapshot(self, knobs: Knobs, state: Any) -> Any:
         """Return the small part of the state that the referee measures."""
 
+    def is_due(self, state: Any) -> Array | None:
+        """Say whether `settle` must come before the next step, or return None if it never must."""
+        return None
+
+    def settle(self, knobs: Knobs, state: Any) -> Any:
+        """Do a step's rare, heavy work. Inside the loop of steps, even a branch not taken makes XLA copy the state."""
+        return state
+
     def refresh(self, state: Any) -> Any:
         """Return the state with accumulated rounding removed. The driver calls it after each block."""
         return state

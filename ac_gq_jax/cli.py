@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from typing import Any, NoReturn
 from ac_gq_jax.api.catalogue import PROFILES, built_in
 from ac_gq_jax.api.settings import ACSettings, ClaimSettings, GQSettings, MDPSettings, flag, parse_settings
 from ac_gq_jax.api.values import switch
-from ac_gq_jax.errors import InputError
+from ac_gq_jax.errors import InputError, ProcessLost
 from ac_gq_jax.runtime import use_machine
 
 BUILT_IN = {"gq": GQSettings, "ac": ACSettings}
@@ -45,7 +46,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Return 0 if the work ran, 1 if an experiment failed, 2 for bad input, or 130 on Ctrl-C."""
+    """Return 0 if the work ran, 1 if an experiment or another process failed, or 2 for bad input."""
     log = logging.getLogger("ac_gq_jax")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
@@ -56,9 +57,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         text = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
         print(f"ac-gq: {text}", file=sys.stderr)
         return 2
+    except ProcessLost as error:
+        _leave(str(error), 1)
     except KeyboardInterrupt:
-        print("\nac-gq: interrupted. The same command goes on from here.", file=sys.stderr)
-        return 130
+        _leave("interrupted. The same command goes on from the last checkpoint.", 130)
+
+
+def _leave(message: str, status: int) -> NoReturn:
+    """Exit at once. An orderly exit would wait for other threads and for processes that are gone."""
+    print(f"\nac-gq: {message}", file=sys.stderr, flush=True)
+    os._exit(status)
 
 
 def _attach_negatives(argv: Sequence[str]) -> list[str]:
@@ -192,5 +200,5 @@ def _mdp(source: str, as_json: bool, **given: Any) -> None:
     from ac_gq_jax.api.plan import read_mdp
     from ac_gq_jax.mdp.summary import format_summary, summarise
 
-    summary = summarise(*read_mdp(settings))
+    summary = summarise(*read_mdp(settings), restart=settings.restart)
     print(json.dumps(summary, indent=1) if as_json else format_summary(summary))

@@ -14,7 +14,7 @@ from jaxtyping import Array
 from numpy.typing import NDArray
 
 from ac_gq_jax.algorithm import BLOCK, STATIC, Algorithm, Dynamics, Knobs, Referee, Source
-from ac_gq_jax.mdp.alias import AliasSampler
+from ac_gq_jax.mdp.alias import AliasSampler, random_words
 from ac_gq_jax.mdp.exact import stationary_law
 from ac_gq_jax.mdp.model import MDP
 from ac_gq_jax.mdp.moves import Moves
@@ -126,7 +126,7 @@ class RuleAlgorithm(Algorithm):
 
     def draw(self, key: Array) -> Array:
         others = jax.random.bits(jax.random.fold_in(key, 1), (BLOCK, 3), jnp.uint32)
-        return jnp.column_stack([jax.random.bits(key, (BLOCK,), jnp.uint32), others])
+        return jnp.column_stack([random_words(key, BLOCK), others])
 
     def sample(self, task: Task, state: State, words: Array) -> Transition:
         uniforms = (words >> 8).astype(jnp.float32) * 2.0**-24

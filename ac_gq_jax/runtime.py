@@ -4,6 +4,7 @@ import os
 import sys
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 # Lets XLA compile a loop of small operations as one function, instead of dispatching each operation.
 SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
@@ -16,6 +17,19 @@ def tested_jaxlib() -> bool:
     return version("jaxlib").startswith(TESTED_JAXLIB)
 
 
+def cpu_options() -> dict[str, Any]:
+    """Return XLA's options for one of our CPU programs. They change nothing outside it."""
+    # The older code generator compiles in half the time, and its code is as fast.
+    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if version("jaxlib").startswith("0.10.") else {}
+    if tested_jaxlib():
+        options |= {
+            "xla_cpu_experimental_ynn_fusion_type": "",  # library calls keep a loop from being fused
+            "xla_cpu_copy_insertion_use_region_analysis": True,  # or the weights are copied at every step
+            "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes short sums slow
+        }
+    return options
+
+
 def use_machine() -> None:
     """Use every core, fuse small loops and cache compiled programs, as the `ac-gq` command does.
 
@@ -24,6 +38,8 @@ def use_machine() -> None:
     flags = os.environ.get("XLA_FLAGS", "")
     if tested_jaxlib() and "xla_backend_extra_options" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {SMALL_LOOPS}".strip()
+    # Each core has its own runs. BLAS threads would only spin beside them.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import jax
 
     if "xla_force_host_platform_device_count" not in flags and jax.config.values["jax_num_cpu_devices"] < 0:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
+from support import assert_close, untidy
 
 from ac_gq_jax import actor_critic as ac
 from ac_gq_jax import greedy_gq as gq
@@ -18,26 +19,12 @@ pytestmark = pytest.mark.usefixtures("x64")
 GAMMA = 0.9
 
 
-def untidy(seed):
-    """A Garnet with a missing action, rewards that depend on the next state, and a spread start."""
-    rng = np.random.default_rng(seed)
-    transition = mdps.garnet(4, 3, 4, seed=seed).transition
-    transition[1, 2] = 0
-    return mdps.make_mdp(
-        transition, rng.normal(size=(4, 3, 4)), start=rng.dirichlet(np.ones(4)), features=rng.normal(size=(4, 3, 3)) / 2
-    )
-
-
 def expectation(mdp, policy, function):
     """Sum a function of one transition over the stationary law."""
     s, a, t, b = np.indices((4, 3, 4, 3)).reshape(4, -1)
     weight = mdps.stationary_law(mdp, policy)[s, a] * mdp.transition[s, a, t] * policy[t, b]
     values = jax.vmap(function)(mdps.Transition(s, a, mdp.reward[s, a, t], t, b))
     return jax.tree.map(lambda v: jnp.tensordot(weight, v, 1), values)
-
-
-def assert_close(actual, expected, atol=1e-10):
-    np.testing.assert_allclose(ravel_pytree(actual)[0], ravel_pytree(expected)[0], atol=atol, rtol=0)
 
 
 @pytest.mark.parametrize("seed", range(3))

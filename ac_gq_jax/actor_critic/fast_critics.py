@@ -15,13 +15,14 @@ from ac_gq_jax.algorithm import STATIC, when
 from ac_gq_jax.projection import shrinkage
 
 # From this width on, writing a hidden layer at every step costs more than keeping its updates as thin factors.
-DELAY_FROM_WIDTH, DELAYED_STEPS = 128, 16
+DELAY_FROM_WIDTH, DELAYED_STEPS = 128, 8
 
 
 class KernelState(NamedTuple):
     q: Array
     initial: Array
     distance_sq: Array  # ‖w − w₀‖²
+    projected: Array  # steps at which the projection acted
 
 
 @jax.tree_util.register_dataclass
@@ -41,20 +42,23 @@ class KernelCritic:
         return self.start_from(self.root @ jax.random.normal(key, self.root.shape[1:], jnp.float32))
 
     def start_from(self, table: Array) -> KernelState:
-        return KernelState(table, table, jnp.zeros((), table.dtype))
+        return KernelState(table, table, jnp.zeros((), table.dtype), jnp.int64(0))
 
     def evaluate(self, state: KernelState, pairs: tuple[Array, ...]) -> tuple[list[Array], None]:
         return [state.q[pair] for pair in pairs], None
 
     def learn(
         self, state: KernelState, pair: Array, cache: None, push: Array, radius: Array, tick: Array
-    ) -> tuple[KernelState, Array]:
-        """Return the state after w ← Proj(w + push·∇Q(pair)), and whether the projection acted."""
+    ) -> KernelState:
+        """Return the state after w ← Proj(w + push·∇Q(pair))."""
         moved = state.q[pair] - state.initial[pair]
         distance_sq = state.distance_sq + push * (2 * moved + push * self.kernel[pair, pair])
         q, scale = state.q + push * self.kernel[pair], shrinkage(distance_sq, radius)
         q = jnp.where(scale < 1, state.initial + scale * (q - state.initial), q)
-        return KernelState(q, state.initial, distance_sq * scale**2), scale < 1
+        return KernelState(q, state.initial, distance_sq * scale**2, state.projected + (scale < 1))
+
+    def is_due(self, state: KernelState) -> None:
+        return None
 
     def table(self, state: KernelState) -> Array:
         return state.q
@@ -71,6 +75,8 @@ class NetworkState(NamedTuple):
     weights: Layers
     pending: tuple[tuple[Array, Array], ...]  # for each hidden layer, factors U and V of an update UᵀV not yet added
     bound: Array  # at least ‖w − w₀‖
+    due: Array  # whether the factors are full, or the bound has passed the radius
+    projected: Array
 
 
 class Trace(NamedTuple):
@@ -106,7 +112,8 @@ class NetworkCritic:
         critic = make_critic(key, self.inputs, width=width, max_width=self.size, **shape)
         factor = jnp.zeros((DELAYED_STEPS, self.size), self.inputs.dtype)
         pending = ((factor, factor),) * (self.depth - 1) if self.size >= DELAY_FROM_WIDTH else ()
-        return NetworkState(replace(critic, inputs=None), critic.initial, pending, factor[0, 0])  # type: ignore[arg-type]
+        fixed = replace(critic, inputs=None)  # type: ignore[arg-type]
+        return NetworkState(fixed, critic.initial, pending, factor[0, 0], jnp.bool_(False), jnp.int64(0))
 
     def evaluate(self, state: NetworkState, pairs: tuple[Array, ...]) -> tuple[list[Array], list[Trace]]:
         """Return each pair's Q, and the first pair's traces.
@@ -130,8 +137,8 @@ class NetworkCritic:
 
     def learn(
         self, state: NetworkState, pair: Array, cache: list[Trace], push: Array, radius: Array, tick: Array
-    ) -> tuple[NetworkState, Array]:
-        """Return the state after w ← Proj(w + push·∇Q(pair)), and whether the projection acted."""
+    ) -> NetworkState:
+        """Return the state after w ← w + push·∇Q(pair). `settle` projects it."""
         weights, pending = list(state.weights), list(state.pending)
         back, length_sq, slot = push * state.critic.head, jnp.zeros_like(push), tick % DELAYED_STEPS
         for layer in reversed(range(self.depth)):
@@ -148,10 +155,16 @@ class NetworkCritic:
             else:
                 for row, entry in zip(self.rows[pair], x, strict=True):
                     weights[0] = put_row(weights[0], row, weights[0][row] + entry * change)
-        state = NetworkState(state.critic, tuple(weights), tuple(pending), state.bound + jnp.sqrt(length_sq))
-        if pending:
-            state = when((slot == DELAYED_STEPS - 1) | (state.bound > radius), _add_pending, state)
-        return when(state.bound > radius, lambda now: _project(now[0], radius), (state, jnp.bool_(False)))
+        bound = state.bound + jnp.sqrt(length_sq)
+        due = (bound > radius) | (bool(pending) & (slot == DELAYED_STEPS - 1))
+        return state._replace(weights=tuple(weights), pending=tuple(pending), bound=bound, due=due)
+
+    def is_due(self, state: NetworkState) -> Array:
+        return state.due
+
+    def settle(self, state: NetworkState, radius: Array) -> NetworkState:
+        state = _add_pending(state) if state.pending else state
+        return when(state.bound > radius, lambda now: _project(now, radius), state)._replace(due=jnp.bool_(False))
 
     def table(self, state: NetworkState) -> Array:
         critic: Critic = replace(state.critic, inputs=self.inputs)
@@ -196,11 +209,11 @@ def _add_pending(state: NetworkState) -> NetworkState:
     return state._replace(weights=(state.weights[0], *hidden), pending=optax.tree.zeros_like(state.pending))
 
 
-def _project(state: NetworkState, radius: Array) -> tuple[NetworkState, Array]:
+def _project(state: NetworkState, radius: Array) -> NetworkState:
     offset = optax.tree.sub(state.weights, state.critic.initial)
     distance_sq = jnp.asarray(sum(jnp.sum(jnp.sum(layer * layer, 0)) for layer in offset))
     scale = shrinkage(distance_sq, radius)
     weights = jax.tree.map(
         lambda w, w0: jnp.where(scale < 1, w0 + scale * (w - w0), w), state.weights, state.critic.initial
     )
-    return state._replace(weights=weights, bound=scale * jnp.sqrt(distance_sq)), scale < 1
+    return state._replace(weights=weights, bound=scale * jnp.sqrt(distance_sq), projected=state.projected + (scale < 1))

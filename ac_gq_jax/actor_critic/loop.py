@@ -33,7 +33,6 @@ class State(NamedTuple):
     theta: Theta
     laws: Laws
     position: Array
-    projected: Array
     rollout_key: Array
 
 
@@ -79,7 +78,7 @@ class ActorCritic(Algorithm):
         shadow = self.shadow and self.shadow.start_from(self.critic.table(critic))
         position = sample_index(position_key, self.first)
         laws = self.solve_laws(policy(self.actor, theta))
-        return State(critic, shadow, theta, laws, position, jnp.int64(0), jax.random.key_data(rollout_key))
+        return State(critic, shadow, theta, laws, position, jax.random.key_data(rollout_key))
 
     def draw(self, key: Array) -> Array:
         return jax.random.uniform(key, (BLOCK, 6 if self.iid else 5), jnp.float32)
@@ -117,12 +116,12 @@ class ActorCritic(Algorithm):
         visits = ((sample.state, sample.action), (sample.next_state, sample.next_action), pair)
         pairs = tuple(s * self.actor.available.shape[1] + a for s, a in visits)
 
-        def td_step(critic: Any, current: Any) -> tuple[Any, Array, Array]:
+        def td_step(critic: Any, current: Any) -> tuple[Any, Array]:
             (q, following, visited), cache = critic.evaluate(current, pairs)
             push = knobs.beta * (sample.reward + self.gamma * following - q)
-            return *critic.learn(current, pairs[0], cache, push, knobs.radius, tick), visited
+            return critic.learn(current, pairs[0], cache, push, knobs.radius, tick), visited
 
-        critic, acted, q = td_step(self.critic, state.critic)
+        critic, q = td_step(self.critic, state.critic)
         shadow = self.shadow and td_step(self.shadow, state.shadow)[0]
         alpha = jnp.where((tick + 1) % self.inner_steps == 0, knobs.alpha, 0)
         if self.actor_width is None:
@@ -130,7 +129,7 @@ class ActorCritic(Algorithm):
         else:
             theta = update_actor(self.actor, state.theta, pair, q, gamma=self.gamma, alpha=alpha)
             laws = self.solve_laws(policy(self.actor, theta))
-        return State(critic, shadow, theta, laws, sample.next_state, state.projected + acted, state.rollout_key)
+        return State(critic, shadow, theta, laws, sample.next_state, state.rollout_key)
 
     def move_table(self, theta: Array, laws: Laws, pair: tuple[Array, Array], push: Array) -> tuple[Array, Laws]:
         """Return θ + push·∇ ln π(pair), which changes one row, and the laws under it."""
@@ -153,13 +152,19 @@ class ActorCritic(Algorithm):
         occupancy = None if rolls_out else discounted_inverse(chain, self.gamma)
         return Laws(table, occupancy, stationary_inverse(chain, self.first) if self.iid else None)
 
+    def is_due(self, state: State) -> Array | None:
+        return self.critic.is_due(state.critic)
+
+    def settle(self, knobs: Knobs, state: State) -> State:
+        return state._replace(critic=self.critic.settle(state.critic, knobs.radius))
+
     def refresh(self, state: State) -> State:
         return state._replace(laws=self.solve_laws(state.laws.policy))
 
     def snapshot(self, knobs: Knobs, state: State) -> Snapshot:
         shadow = None if self.shadow is None else state.shadow.q
         critic = state.critic
-        return Snapshot(state.theta, self.critic.table(critic), shadow, self.critic.distance(critic), state.projected)
+        return Snapshot(state.theta, self.critic.table(critic), shadow, self.critic.distance(critic), critic.projected)
 
     def ticks(self, updates: Any) -> Any:
         return updates * self.inner_steps

@@ -95,7 +95,8 @@ def sweep(plan: Plan, identity: str) -> xr.Dataset:
 
 def stored_mdp(result: xr.Dataset) -> dict[str, NDArray]:
     """Return the arrays of the MDP that a result was run on."""
-    return {name: result[name].values for name in ("transition", "reward", "start", "behaviour", "features")}
+    arrays = {name: result[name].values for name in ("transition", "reward", "start", "behaviour", "features")}
+    return arrays | {f"{name}s": result[name].values for name in ("state_name", "action_name") if name in result}
 
 
 def _summarise(plan: Plan, job: Job, values: dict[str, NDArray], weights: NDArray, records: int) -> dict[str, NDArray]:

@@ -49,15 +49,14 @@ class GQPlan(Plan[GQSettings]):
 
     def algorithm(self, shape: tuple[int, ...]) -> Algorithm:
         settings = self.settings
-        batch, outer_batch, inner_steps = (scalar(size, np.int64) for size in shape)
+        batch, outer_batch, inner_steps = (scalar(size if size < np.inf else 1, np.int64) for size in shape)
+        switches = (scalar(on, bool) for on in (settings.nested_omega == "printed", *np.isinf(shape[:2])))
         common = (self.problem, self.sampler, self.theta0, scalar(min(settings.radius) < np.inf, bool))
         variants: dict[str, Algorithm] = {
             "vanilla": Vanilla(*common),
             "minibatch": MiniBatch(*common, batch),
-            "nested": Nested(
-                *common, batch, outer_batch, inner_steps, scalar(settings.nested_omega == "printed", bool)
-            ),
-            "vr": VarianceReduced(*common, batch, capacity=max(1 << shape[0].bit_length(), 1024)),
+            "nested": Nested(*common, batch, outer_batch, inner_steps, *switches),
+            "vr": VarianceReduced(*common, batch, capacity=max(1 << int(batch).bit_length(), 1024)),
         }
         return cast(variants[settings.variant], settings.dtype)
 

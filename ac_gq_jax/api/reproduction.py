@@ -2,15 +2,16 @@
 
 import json
 import logging
-import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
+from threading import Event, Lock
 from typing import Any
 
-import jax
 import xarray as xr
 
+from ac_gq_jax.analysis.rates import Rate
 from ac_gq_jax.api.catalogue import PROFILES, Experiment, built_in, find
 from ac_gq_jax.api.judge import fit_rates
 from ac_gq_jax.api.user_code import explain
@@ -21,8 +22,10 @@ from ac_gq_jax.report.style import style
 from ac_gq_jax.store import results
 from ac_gq_jax.store.checkpoints import checkpointing
 from ac_gq_jax.store.files import check_writable, code_digest, digest, versions
+from ac_gq_jax.sweep import devices
 
 log = logging.getLogger("ac_gq_jax")
+_drawing = Lock()  # matplotlib's style is global
 
 
 def reproduce(*names: str | Path, profile: str = "quick", out: str | Path | None = None, force: bool = False) -> dict:
@@ -45,12 +48,32 @@ def reproduce(*names: str | Path, profile: str = "quick", out: str | Path | None
         if results.previous_result(folder / f"{name}.nc", *stamp.values(), force=force) is not None
     }
     failed: dict[str, str] = {}
-    for number, one in enumerate(chosen, 1):
-        log.info("[%d/%d] %s%s", number, len(chosen), one.name, ": already finished" * (one.name in finished))
-        if one.name not in finished:
-            attributes = {"experiment": one.name, "profile": profile, **stamps[one.name]}
-            _attempt(one.name, failed, _run, modules[one.name], folder / f"{one.name}.nc", attributes)
-    return _render(folder, chosen, {one.name for one in chosen}, (".png", ".pdf"), failed)
+    ours = {one.name for one in chosen if one in built_in().values()}
+    stop, formats = Event(), (".png", ".pdf")
+
+    def produce(name: str) -> None:
+        module, path = modules[name], folder / f"{name}.nc"
+        log.info(
+            "[%d/%d] %s%s", list(modules).index(name) + 1, len(modules), name, ": already finished" * (name in finished)
+        )
+        if name not in finished:
+            with checkpointing(path, stop=stop):
+                _run(
+                    module,
+                    path,
+                    {"experiment": name, "profile": profile, "built_in": int(name in ours), **stamps[name]},
+                )
+        cases = results.split_cases(results.load(path))
+        _draw(module, cases, module.judge(cases), [folder / f"{name}{suffix}" for suffix in formats])
+
+    # Compiling and drawing use one core and take about half the time, so two experiments go at once.
+    pool = ThreadPoolExecutor(2)
+    try:
+        list(pool.map(lambda name: _attempt(name, failed, produce, name), modules))
+    finally:
+        stop.set()
+        pool.shutdown(wait=False, cancel_futures=True)
+    return _render(folder, chosen, (), failed)
 
 
 def plot(folder: str | Path, *experiments: str | Path) -> dict:
@@ -61,7 +84,7 @@ def plot(folder: str | Path, *experiments: str | Path) -> dict:
     folder, formats = Path(folder), (".png", ".pdf", ".svg")
     if not any(folder.glob("*.nc")):
         raise InputError(f"{folder} holds no stored results (.nc). Run `ac-gq reproduce --out {folder}` first.")
-    return _render(folder, find(experiments), None, formats, {})
+    return _render(folder, find(experiments), formats, {})
 
 
 def default_folder(profile: str) -> Path:
@@ -72,8 +95,7 @@ def draw_sweep(result: xr.Dataset, *paths: Path) -> None:
     """Draw a result of `run`."""
     with style():
         figure = sweep_figure(fit_rates(result), together="gq_grad_norm_sq" in result)
-    for path in paths:
-        save_figure(figure, path)
+    save_figure(figure, *paths)
 
 
 def _stamp(experiment: Experiment, profile: str) -> dict[str, str]:
@@ -94,67 +116,56 @@ def _attempt(name: str, failed: dict[str, str], function: Callable, *arguments: 
         return None
 
 
-def _run(module: Any, path: Path, attributes: dict[str, str]) -> None:
-    began = time.monotonic()
-    with checkpointing(path, writes=True):
-        cases = module.run(attributes["profile"])
-        configs = {label: json.loads(case.attrs["config"]) for label, case in cases.items() if "config" in case.attrs}
-        joined = results.join_cases(cases).assign_attrs(
-            attributes,
-            config=json.dumps(configs),
-            versions=json.dumps(versions()),
-            device=f"{jax.device_count()} × {jax.devices()[0].device_kind}",
-            seconds=time.monotonic() - began,
-        )
-        results.save(joined, path)
+def _run(module: Any, path: Path, attributes: dict[str, Any]) -> None:
+    cases = module.run(attributes["profile"])
+    configs = {label: json.loads(case.attrs["config"]) for label, case in cases.items() if "config" in case.attrs}
+    provenance = {"config": json.dumps(configs), "versions": json.dumps(versions()), "device": devices.describe()}
+    results.save(results.join_cases(cases).assign_attrs(attributes | provenance), path)
 
 
-def _render(
-    folder: Path, given: list[Experiment], redraw: set[str] | None, formats: Sequence[str], failed: dict[str, str]
-) -> dict:
-    """Judge every stored experiment, draw those in `redraw` (or all), and write the summary and the pages."""
+def _draw(module: Any, cases: dict, rates: list[Rate], paths: Sequence[Path]) -> None:
+    with _drawing, style():
+        save_figure(module.draw(cases, rates), *paths)
+
+
+def _render(folder: Path, given: list[Experiment], formats: Sequence[str], failed: dict[str, str]) -> dict:
+    """Judge every stored experiment, draw it in any `formats`, and write the summary and the pages."""
     known = built_in() | {one.name: one for one in given}
     order = {name: place for place, name in enumerate(known)}
     earlier = json.loads((folder / "summary.json").read_bytes()) if (folder / "summary.json").exists() else {}
-    loaded, rates, entries = {}, {}, {}
-    for path in sorted(folder.glob("*.nc"), key=lambda path: (order.get(path.stem, len(order)), path)):
-        name = path.stem
-        if name in failed:
-            continue
-        try:
-            stored = results.load(path)
-        except InputError as error:
-            log.warning("Left out: %s", error)
-            continue
+    rates: dict[str, list[Rate]] = {}
+    loaded, kept = {}, set()
+
+    def judge(path: Path) -> None:
+        name, stored = path.stem, results.load(path)
         if "experiment" not in stored.attrs:
-            if redraw is None:
-                _attempt(name, failed, draw_sweep, stored, *map(path.with_suffix, formats))
-        elif name in known:
-            loaded[name] = known[name].load(), results.split_cases(stored), stored.attrs
-            rates[name] = _attempt(name, failed, loaded[name][0].judge, loaded[name][1]) or []
+            if formats:
+                draw_sweep(stored, *map(path.with_suffix, formats))
+        elif name in known and (stored.attrs["built_in"] or known[name] in given):
+            module, cases = known[name].load(), results.split_cases(stored)
+            rates[name], loaded[name] = module.judge(cases), (module, cases, stored.attrs)
         else:
             log.warning("%s is kept as it was. To redraw it, name its file: ac-gq plot %s FILE.py", name, folder)
-            entries |= {name: entry for entry in earlier.get("experiments", []) if entry["name"] == name}
+            kept.add(name)
 
     def present(name: str, module: Any, cases: dict, attributes: dict) -> dict:
         cases = module.conclude(cases, rates) if hasattr(module, "conclude") else cases
-        if redraw is None or name in redraw or not (folder / f"{name}.png").exists():
-            with style():
-                figure = module.draw(cases, rates[name])
-            for suffix in formats:
-                save_figure(figure, folder / f"{name}{suffix}")
-        facts = {key: attributes[key] for key in ("profile", "device")} | {
-            "seconds": round(float(attributes["seconds"]), 1)
-        }
-        return {"name": name, "answers": known[name].answers, **facts, **asdict(module.describe(cases, rates[name]))}
+        if formats:
+            _draw(module, cases, rates[name], [folder / f"{name}{suffix}" for suffix in formats])
+        facts = {"name": name, "answers": known[name].answers} | {key: attributes[key] for key in ("profile", "device")}
+        return facts | asdict(module.describe(cases, rates[name]))
 
-    kept = [row for row in earlier.get("rates", []) if row["experiment"] in entries]
-    drawn = {
-        name: _attempt(name, failed, present, name, *parts) for name, parts in loaded.items() if name not in failed
-    }
+    for path in sorted(folder.glob("*.nc"), key=lambda path: (order.get(path.stem, len(order)), path)):
+        if path.stem not in failed:
+            _attempt(path.stem, failed, judge, path)
+    entries = [_attempt(name, failed, present, name, *parts) for name, parts in loaded.items()]
     summary = {
-        "rates": [{"experiment": name, **rate.row()} for name, some in rates.items() for rate in some] + kept,
-        "experiments": [entry for entry in (drawn | entries).values() if entry],
+        "rates": [{"experiment": name, **rate.row()} for name, some in rates.items() for rate in some]
+        + [row for row in earlier.get("rates", []) if row["experiment"] in kept],
+        "experiments": [
+            *filter(None, entries),
+            *(one for one in earlier.get("experiments", []) if one["name"] in kept),
+        ],
         "failed": failed,
     }
     write_pages(folder, summary)

@@ -54,7 +54,7 @@ def run(
         raise InputError("--case picks a sweep from the result named by --config, and there is none.")
     with jax.enable_x64(True):
         with jax.default_device(devices.host()):
-            plan = _plan(algorithm, settings)
+            plan = make_plan(algorithm, settings)
         if out is None:
             return _compute(plan)
         path = Path(out)
@@ -71,7 +71,8 @@ def run(
         return result
 
 
-def _plan(algorithm: str | Rule, settings: Mapping[str, Any]) -> Plan:
+def make_plan(algorithm: str | Rule, settings: Mapping[str, Any]) -> Plan:
+    """Check the settings and prepare the MDP, in 64-bit mode."""
     if isinstance(algorithm, Rule):
         return RulePlan(algorithm, "rule", settings)
     if algorithm == "gq":
@@ -84,7 +85,7 @@ def _plan(algorithm: str | Rule, settings: Mapping[str, Any]) -> Plan:
 def _compute(plan: Plan) -> xr.Dataset:
     for note in (said := list(plan.notes)):
         log.warning("%s", note)
-    device = f"{jax.device_count()} × {jax.devices()[0].device_kind}"
+    device = devices.describe()
     result = plan.finish(sweep(plan, digest(_settings_digest(plan), code_digest(), device)))
     if plan.settings.predict:
         with jax.default_device(devices.host()):

@@ -16,6 +16,7 @@ MAX_DEPTH = 32
 MAX_BATCH = 10**6
 
 sizes, powers, batches = several(number(0)), several(number(0, 2)), several(count(1, MAX_BATCH))
+samples = several(count(1, MAX_BATCH, infinite=True))
 
 
 def setting(default: Any, parse: Parser, help: str, dimension: str | None = None) -> Any:
@@ -56,6 +57,7 @@ class MDPSettings:
     start: str | None = setting(None, str, "the first state's id, or uniform (default: the MDP's own)")
     layout: str = setting("sas", choice("sas", "ass"), "sas if arrays are ordered (S,A,S), ass if (A,S,S)")
     gamma: float | None = setting(None, number(), "the discount (default: the file's, else 0.95, or 0.8 for ac)")
+    restart: float = setting(0.0, number(0, 1), "probability of a jump to the start at each step")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +66,6 @@ class ChainSettings(MDPSettings):
 
     DEFAULT_FEATURES: ClassVar[str] = "gaussian:5"
 
-    restart: float = setting(0.0, number(0, 1), "probability of a jump to the start at each step")
     rescale_rewards: bool = setting(False, switch, "divide rewards by the largest")
     features: str | None = setting(
         None, str, "gaussian:N, uniform:N or one-hot (default: the file's, else gaussian:5, or one-hot for ac)"
@@ -115,8 +116,10 @@ class GQSettings(Settings):
     )
     sigma: tuple[float, ...] = setting((1.0,), sizes, "the target policy is softmax(σθᵀφ)", "sigma")
     theta0: float = setting(1.0, number(), "every entry of θ₀")
-    batch: tuple[int, ...] | None = setting(None, batches, "B, or vr's M (default: 30, or 5 if nested)", "batch")
-    outer_batch: tuple[int, ...] = setting((30,), batches, "nested: M, the samples in a step of θ", "outer_batch")
+    batch: tuple[int, ...] | None = setting(None, samples, "B, or vr's M (default: 30, or 5 if nested)", "batch")
+    outer_batch: tuple[int, ...] = setting(
+        (30,), samples, "nested: M; inf, here or for B, is the exact mean", "outer_batch"
+    )
     inner_steps: tuple[int, ...] = setting((10,), batches, "nested: T_c, the steps of ω in between", "inner_steps")
     nested_omega: str = setting(
         "fitted", choice("fitted", "printed"), "nested: θ moves with the fitted ω, or the earlier one as printed"
@@ -125,6 +128,8 @@ class GQSettings(Settings):
 
     def check(self) -> None:
         self._only_with(self.variant != "vanilla", ("batch",), "--variant minibatch, nested or vr")
+        if math.inf in (self.batch or ()) and self.variant != "nested":
+            raise InputError("--batch inf applies only with --variant nested.")
         nested_only = ("outer_batch", "inner_steps", "nested_omega")
         self._only_with(self.variant == "nested", nested_only, "--variant nested")
 

@@ -58,24 +58,31 @@ def _dot(features: Array, weights: Vector) -> Array:
     return jnp.sum(features * weights, -1)
 
 
+def _soft_weights(problem: Problem, theta: Vector, state: ArrayLike) -> tuple[Array, Array]:
+    """Return each action's θᵀφ, and its weight exp(σθᵀφ) up to a common factor."""
+    chex.assert_shape(theta, problem.features.shape[-1:])
+    q = _dot(problem.features[state], theta)
+    logits = jnp.where(problem.available[state], problem.sigma * q, -jnp.inf)
+    return q, jnp.exp(logits - logits.max())
+
+
 def target_policy(problem: Problem, theta: Vector, state: ArrayLike) -> Float[Array, " actions"]:
     """Return π_θ(·|s), the softmax of σθᵀφ over the available actions (Eq 6)."""
-    chex.assert_shape(theta, problem.features.shape[-1:])
-    logits = jnp.where(problem.available[state], problem.sigma * _dot(problem.features[state], theta), -jnp.inf)
-    weights = jnp.exp(logits - logits.max())
-    return weights * (1 / weights.sum())
+    _, weights = _soft_weights(problem, theta, state)
+    return weights / weights.sum()
 
 
 def soft_value(problem: Problem, theta: Vector, state: ArrayLike) -> Array:
     """Return V̄_s(θ), the mean of θᵀφ under the target policy."""
-    return jnp.sum(target_policy(problem, theta, state) * _dot(problem.features[state], theta))
+    q, weights = _soft_weights(problem, theta, state)
+    return _dot(weights, q) / weights.sum()
 
 
 def soft_value_gradient(problem: Problem, theta: Vector, state: ArrayLike) -> Vector:
-    """Return φ̂_s(θ) = ∇V̄_s(θ), in closed form."""
-    advantage = _dot(problem.features[state], theta) - soft_value(problem, theta, state)
-    weights = target_policy(problem, theta, state) * (1 + problem.sigma * advantage)
-    return jnp.sum(weights[:, None] * problem.features[state], 0)
+    """Return φ̂_s(θ) = ∇V̄_s(θ) = Σπ(1 + σ(θᵀφ − V̄))φ."""
+    q, weights = _soft_weights(problem, theta, state)
+    shares = weights * (1 + problem.sigma * (q - soft_value(problem, theta, state))) / weights.sum()
+    return jnp.sum(shares[:, None] * problem.features[state], 0)
 
 
 def td_error(problem: Problem, theta: Vector, sample: Transition) -> Array:

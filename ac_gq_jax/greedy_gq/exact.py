@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ac_gq_jax.greedy_gq.equations import Problem, Vector, soft_value, soft_value_gradient
+from ac_gq_jax.greedy_gq.equations import Problem, Vector, Weights, soft_value, soft_value_gradient
 
 
 def expected_td(problem: Problem, theta: Vector) -> Vector:
@@ -25,8 +25,14 @@ def objective(problem: Problem, theta: Vector) -> Array:
     return expected_td(problem, theta) @ omega_star(problem, theta)
 
 
-def objective_gradient(problem: Problem, theta: Vector) -> Vector:
-    """Return ∇J(θ) = 2(γE[φ̂φᵀ]ω* − E[δφ]) (Eq 3)."""
+def mean_direction(problem: Problem, weights: Weights) -> Weights:
+    """Return E[G] = E[δφ] − γE[φ̂φᵀ]ω and E[H] = E[δφ] − Cω."""
+    theta, omega = weights
     phi_hat = jax.vmap(partial(soft_value_gradient, problem, theta))(jnp.arange(len(problem.features)))
-    correction = (problem.successor_moment @ omega_star(problem, theta)) @ phi_hat
-    return 2 * (problem.gamma * correction - expected_td(problem, theta))
+    td = expected_td(problem, theta)
+    return Weights(td - problem.gamma * (problem.successor_moment @ omega) @ phi_hat, td - problem.covariance @ omega)
+
+
+def objective_gradient(problem: Problem, theta: Vector) -> Vector:
+    """Return ∇J(θ) = −2E[G(θ, ω*)] (Eq 3)."""
+    return -2 * mean_direction(problem, Weights(theta, omega_star(problem, theta))).theta

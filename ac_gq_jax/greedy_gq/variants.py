@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array
 
 from ac_gq_jax.algorithm import BLOCK, STATIC, Algorithm, Knobs, when
 from ac_gq_jax.greedy_gq.equations import Problem, Weights, direction, move
-from ac_gq_jax.mdp.alias import AliasSampler, split_word
+from ac_gq_jax.greedy_gq.exact import mean_direction
+from ac_gq_jax.mdp.alias import AliasSampler, random_words, split_word
 from ac_gq_jax.projection import project, squared_norm
 
 
@@ -58,7 +60,7 @@ class GreedyGQ(Algorithm):
         )
 
     def draw(self, key: Array) -> Array:
-        return jax.random.bits(key, (BLOCK,), jnp.uint32)
+        return random_words(key, BLOCK)
 
     def step(self, knobs: Knobs, state: State, noise: Array, tick: Array) -> State:
         def keep_in_ball(current: tuple[Weights, Array]) -> tuple[Weights, Array]:
@@ -120,12 +122,18 @@ class Nested(GreedyGQ):
     """Algorithm 2: `inner_steps` (T_c) steps of ω on batches of B, then one step of θ on `outer_batch` (M).
 
     θ moves with the ω just fitted or, if `lagged`, with the ω from before the inner loop, as the paper prints it.
+    An infinite batch is the exact mean, which takes one tick.
     """
 
     batch: Array
     outer_batch: Array
     inner_steps: Array
     lagged: Array
+    exact_inner: Array
+    exact_outer: Array
+
+    def samples(self, updates: Any) -> Any:
+        return np.where((self.exact_inner | self.exact_outer) & (updates > 0), np.inf, self.ticks(updates))
 
     def ticks(self, updates: Any) -> Any:
         return updates * (self.batch * self.inner_steps + self.outer_batch)
@@ -146,7 +154,11 @@ class Nested(GreedyGQ):
             moved = move(weights, total, ~inner * knobs.alpha / self.outer_batch, inner * knobs.beta / self.batch)
             return moved, optax.tree.zeros_like(total), jnp.where(inner, earlier_omega, moved.omega)
 
-        total = optax.tree.add(total, self.direction(knobs, used, outcome))
+        def exact(_: Weights) -> Weights:
+            return mean_direction(self.problem._replace(sigma=knobs.sigma), used)
+
+        sampled = self.direction(knobs, used, outcome)
+        total = optax.tree.add(total, when(jnp.where(inner, self.exact_inner, self.exact_outer), exact, sampled))
         full = jnp.where(inner, done % self.batch == 0, done == self.ticks(1))
         weights, total, earlier_omega = when(full, apply, (weights, total, earlier_omega))
         return weights, (total, earlier_omega)

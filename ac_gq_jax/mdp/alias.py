@@ -44,6 +44,12 @@ class AliasSampler(NamedTuple):
         return Transition(state, action, self.reward[index], next_state, action)
 
 
+def random_words(key: Array, count: int) -> Array:
+    """Return an even number of random words. Asked for 32 bits, JAX computes 64 and folds them."""
+    pairs = jax.random.bits(key, (count // 2,), jnp.uint64)
+    return jnp.concatenate([pairs >> 32, pairs]).astype(jnp.uint32)
+
+
 def split_word(word: Array, count: Array) -> tuple[Array, Array]:
     """Return a uniform index below `count`, and what is left of the word."""
     product = word.astype(jnp.uint64) * count.astype(jnp.uint64)

@@ -1,1 +1,7 @@
-"""Figures, the report and the gallery."""
+"""What an experiment draws and writes with."""
+
+from ac_gq_jax.report.description import Description, span, verdicts
+from ac_gq_jax.report.plots import legend_below, plot_band
+from ac_gq_jax.report.style import COLOURS, panels
+
+__all__ = ["COLOURS", "Description", "legend_below", "panels", "plot_band", "span", "verdicts"]

@@ -1,6 +1,11 @@
 """What an experiment says beside its figure."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+
+from ac_gq_jax.analysis.rates import Rate
+from ac_gq_jax.report.plots import signed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,3 +23,18 @@ class Description:
     settings: str
     seen: str
     table: list[dict[str, str]] = field(default_factory=list)
+
+
+def span(values: Iterable[float], spec: str = ".2f") -> str:
+    """Return "least to greatest" in a format, or one number if they look the same."""
+    ordered = sorted(map(float, values))
+    return " to ".join(dict.fromkeys(format(v, spec).replace("-", "−") for v in ordered[:1] + ordered[-1:])) or "n/a"
+
+
+def verdicts(rates: Sequence[Rate]) -> str:
+    """Return a phrase such as "slopes −0.52 to −0.49 (3 tight, 1 inconclusive)"."""
+    slopes = sorted(rate.slope for rate in rates)
+    counts = Counter(rate.verdict for rate in rates if rate.verdict).most_common()
+    tally = ", ".join(f"{count} " * (len(rates) > 1) + str(verdict) for verdict, count in counts)
+    ends = " to ".join(dict.fromkeys(map(signed, slopes[:1] + slopes[-1:])))
+    return f"slope{'s' * (len(rates) > 1)} {ends}" + f" ({tally})" * bool(tally)

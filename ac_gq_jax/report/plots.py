@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.transforms import ScaledTranslation
+from numpy.typing import ArrayLike
 
 from ac_gq_jax.analysis.rates import Rate
 from ac_gq_jax.report.style import COLOURS, GREY, MARKERS, panels, plain, style
@@ -34,7 +36,7 @@ def signed(number: float, digits: int = 2) -> str:
     return f"{round(number, digits) + 0.0:.{digits}f}".replace("-", "−") if math.isfinite(number) else "n/a"
 
 
-def plot_rates(rates: Rate | Sequence[Rate], *, ax: Axes | None = None) -> Axes:
+def plot_rates(rates: Rate | Sequence[Rate], *, ax: Axes | None = None, colours: Sequence[str] = COLOURS) -> Axes:
     """Draw fits on log-log axes: means, 5–95% bands over seeds, any prediction, and the claimed slopes.
 
     The legend, under the axes, gives each fitted slope and verdict.
@@ -45,9 +47,9 @@ def plot_rates(rates: Rate | Sequence[Rate], *, ax: Axes | None = None) -> Axes:
 
         ax = plt.subplots(layout="constrained")[1]
     quantities = list(dict.fromkeys(rate.quantity for rate in rates))
-    for rate, colour, marker in zip(rates, itertools.cycle(COLOURS), itertools.cycle((*MARKERS, "*"))):
+    for rate, colour, marker in zip(rates, itertools.cycle(colours), itertools.cycle((*MARKERS, "*"))):
         name = ", ".join(filter(None, [rate.quantity * (len(quantities) > 1), rate.label]))
-        _draw_rate(ax, rate, name, GREY if rate.control else colour, marker)
+        _draw_rate(ax, rate, name, GREY if rate.control and not all(one.control for one in rates) else colour, marker)
     for claimed in dict.fromkeys(rate.claimed for rate in rates if rate.claimed is not None):
         _draw_claim(ax, [rate for rate in rates if rate.claimed == claimed], claimed)
 
@@ -126,8 +128,17 @@ def sweep_figure(rates: Sequence[Rate], *, together: bool = False) -> Figure:
     return figure
 
 
-def save_figure(figure: Figure, path: Path) -> None:
-    """Write a figure in the format of the path's suffix, with no date in it."""
-    metadata = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}.get(path.suffix)
-    with style(), atomically(path) as temporary:
-        figure.savefig(temporary, format=path.suffix[1:], metadata=metadata)
+def save_figure(figure: Figure, *paths: Path) -> None:
+    """Write a figure in the format of each path's suffix, with no date in it."""
+    for path in paths:
+        metadata = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}.get(path.suffix)
+        with style(), atomically(path) as temporary:
+            figure.savefig(temporary, format=path.suffix[1:], metadata=metadata)
+        figure.set_layout_engine("none")  # laying out is most of the time, and once is enough
+
+
+def plot_band(x: ArrayLike, values: xr.DataArray, *, ax: Axes, median: bool = False, **line: Any) -> None:
+    """Draw the mean or the median over `seed`, with a 5–95% band. `line` goes to matplotlib."""
+    by_seed = values.transpose("seed", ...).values.reshape(values.sizes["seed"], -1)
+    [drawn] = ax.plot(x, np.median(by_seed, 0) if median else by_seed.mean(0), **line)
+    ax.fill_between(x, *np.quantile(by_seed, [0.05, 0.95], axis=0), color=drawn.get_color(), alpha=0.15, lw=0)

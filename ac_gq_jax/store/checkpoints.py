@@ -1,11 +1,13 @@
 """The finished and half-finished batches of a sweep, kept beside the result until it is written."""
 
+import logging
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +20,8 @@ SAVE_SECONDS = 10.0
 class Folder:
     """One result's checkpoints. They are written together, every SAVE_SECONDS."""
 
-    def __init__(self, path: Path, writes: bool) -> None:
-        self.path, self.writes = path, writes
+    def __init__(self, path: Path, writes: bool, stop: Event | None) -> None:
+        self.path, self.writes, self.stop = path, writes, stop
         self.unsaved: dict[str, dict[str, NDArray]] = {}
         self.saved_at = time.monotonic()
 
@@ -34,9 +36,14 @@ _current: ContextVar[Folder | None] = ContextVar("checkpoints", default=None)
 
 
 @contextmanager
-def checkpointing(result: Path, *, writes: bool) -> Iterator[None]:
-    """Let every sweep inside keep checkpoints for `result`. They are removed if the block succeeds."""
-    folder = Folder(result.with_name(f"{result.name}.partial"), writes)
+def checkpointing(result: Path, *, writes: bool = True, stop: Event | None = None) -> Iterator[None]:
+    """Let every sweep inside keep checkpoints for `result`. They are removed if the block succeeds.
+
+    Only the main thread hears Ctrl-C, so sweeps in another are interrupted through `stop`.
+    """
+    folder = Folder(result.with_name(f"{result.name}.partial"), writes, stop)
+    if folder.path.exists():
+        logging.getLogger("ac_gq_jax").warning("Going on from any checkpoints of these settings in %s.", folder.path)
     token = _current.set(folder)
     try:
         yield
@@ -64,7 +71,12 @@ class Checkpoints:
         with np.load(path, allow_pickle=False) as arrays:
             return dict(arrays)
 
+    def title(self) -> str | None:
+        return self.folder and self.folder.path.name.removesuffix(".nc.partial")
+
     def due(self) -> bool:
+        if self.folder and self.folder.stop and self.folder.stop.is_set():
+            raise KeyboardInterrupt
         return self.folder is not None and time.monotonic() - self.folder.saved_at >= SAVE_SECONDS
 
     def save(self, key: str, arrays: dict[str, NDArray], *, now: bool) -> None:

@@ -1,5 +1,7 @@
 """Runs on the devices of one process or of several."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -7,10 +9,28 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ac_gq_jax.errors import ProcessLost
+
+
+@contextmanager
+def _others_alive() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        cause = str(error).splitlines()[0][:200]
+        raise ProcessLost(
+            f"Lost another process ({cause}). The same commands go on from the last checkpoint."
+        ) from error
+
 
 def all_devices() -> Mesh:
     """Return every core, GPU or TPU core that JAX sees, along one axis."""
     return Mesh(np.array(jax.devices()), ("runs",))
+
+
+def describe() -> str:
+    """Return how many devices there are, and of what kind."""
+    return f"{jax.device_count()} × {jax.devices()[0].device_kind}"
 
 
 def host() -> Any:
@@ -28,14 +48,15 @@ def fetch(tree: Any) -> Any:
     """Return split arrays whole, on every process."""
     if jax.process_count() == 1:
         return jax.device_get(tree)
-    return multihost_utils.process_allgather(tree, tiled=True)
+    with _others_alive():
+        return multihost_utils.process_allgather(tree, tiled=True)
 
 
 def agree(*numbers: int) -> tuple[int, ...]:
     """Return the first process's numbers. Clocks and disks differ, but every process must take the same steps."""
     if jax.process_count() == 1:
         return numbers
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), _others_alive():
         return tuple(multihost_utils.broadcast_one_to_all(np.array(numbers, np.int64)).tolist())
 
 

@@ -52,7 +52,15 @@ def run_jobs(jobs: Sequence[Job], checkpoints: Checkpoints, title: str) -> Itera
         sizes = [batch_size(job, mesh) for job in jobs]  # first, so that a job too large is refused before any work
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
     total = sum(job.work() for job in jobs)
-    with tqdm(total=total, desc=title, bar_format=layout, delay=2, mininterval=1, leave=False, smoothing=0.1) as bar:
+    with tqdm(
+        total=total,
+        desc=checkpoints.title() or title,
+        bar_format=layout,
+        delay=2,
+        mininterval=1,
+        leave=False,
+        smoothing=0.1,
+    ) as bar:
         for number, (job, size) in enumerate(zip(jobs, sizes, strict=True)):
             with jax.enable_x64(True), jax.default_matmul_precision("highest"):
                 runner = _Runner(job, mesh, checkpoints, bar)
@@ -106,10 +114,11 @@ class _Runner:
             return saved
 
         arguments = (self.algorithm, *devices.place((knobs, names), self.mesh, split=True))
-        state = programs.compiled(programs.start, self.mesh, 2, 0)(*arguments)
+        start, advance = programs.programs(self.mesh)
+        state = start(*arguments)
         if saved:
             leaves, structure = jax.tree.flatten(state)
-            state = structure.unflatten([saved.pop(f"state{i}") for i in range(len(leaves))])
+            state = jax.tree.unflatten(structure, [saved.pop(f"state{i}") for i in range(len(leaves))])
             state = devices.place(state, self.mesh, split=True)
         pieces = [saved] if saved else []
         done = saved[f"{job.curves[0]}_curve"].shape[1] if saved else 0  # records so far
@@ -122,7 +131,7 @@ class _Runner:
             recorded = int(np.searchsorted(wanted, end, side="right"))
             stops = np.minimum(np.pad(wanted, (0, programs.STOPS - len(wanted)), mode="edge"), end)
             began = time.monotonic()
-            state, snapshots = programs.compiled(programs.advance, self.mesh, 3, 3)(
+            state, snapshots = advance(
                 *arguments, state, np.int64(tick), stops, np.int64(min(recorded + 1, len(wanted)))
             )
             snapshots = jax.tree.map(lambda leaf, n=recorded: leaf[:real, :n], devices.fetch(snapshots))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ac_gq_jax.algorithm import Knobs, Referee, cast
+from ac_gq_jax.runtime import cpu_options
 from ac_gq_jax.sweep.devices import host
 
 FLOATS_PER_BATCH = 2**17
@@ -33,6 +34,6 @@ def measure(referee: Referee, knobs: Knobs, snapshots: Any, *, final: bool = Fal
     return {name: values.reshape(runs, records, *values.shape[1:]) for name, values in joined.items()}
 
 
-@partial(jax.jit, static_argnums=3)
+@partial(jax.jit, static_argnums=3, compiler_options=cpu_options())
 def _measure(referee: Referee, knobs: Knobs, snapshots: Any, final: bool) -> dict[str, jax.Array]:
     return jax.vmap(referee.outcome if final else referee.errors)(knobs, snapshots)

@@ -1,7 +1,7 @@
 """The compiled programs: start a batch of runs, and advance it between two ticks."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array
 
 from ac_gq_jax.algorithm import BLOCK, Algorithm, Knobs, when
-from ac_gq_jax.runtime import tested_jaxlib
+from ac_gq_jax.runtime import cpu_options
 
 STOPS = 64  # snapshots that one call can return
 START_STREAM, STEP_STREAM = 0, 1
@@ -27,7 +27,14 @@ def start(algorithm: Algorithm, knobs: Knobs, name: Array) -> Any:
 
 
 def advance(
-    algorithm: Algorithm, knobs: Knobs, name: Array, state: Any, tick: Array, stops: Array, count: Array
+    any_lane: Callable,
+    algorithm: Algorithm,
+    knobs: Knobs,
+    name: Array,
+    state: Any,
+    tick: Array,
+    stops: Array,
+    count: Array,
 ) -> tuple[Any, Any]:
     """Run from `tick` through the first `count` of `stops`. Return the last state, and a snapshot at each stop.
 
@@ -44,7 +51,8 @@ def advance(
             def step(tick: Array, state: Any) -> Any:
                 return algorithm.step(knobs, state, noise[tick.astype(jnp.uint32) % BLOCK], tick)
 
-            return end, when(end % BLOCK == 0, algorithm.refresh, jax.lax.fori_loop(tick, end, step, state))
+            state = _run_ticks(algorithm, knobs, step, tick, end, state, any_lane)
+            return end, when(end % BLOCK == 0, algorithm.refresh, state)
 
         tick, state = jax.lax.while_loop(lambda current: current[0] < stops[index], through_block, carry[:2])
         taken = algorithm.snapshot(knobs, state)
@@ -55,24 +63,50 @@ def advance(
     return jax.lax.fori_loop(0, count, to_stop, (tick, state, empty))[1:]
 
 
+def _run_ticks(
+    algorithm: Algorithm, knobs: Knobs, step: Callable, tick: Array, end: Array, state: Any, any_lane: Callable
+) -> Any:
+    """Step from `tick` to `end`, leaving the inner loop whenever some run of the batch must settle."""
+    if algorithm.is_due(state) is None:
+        return jax.lax.fori_loop(tick, end, step, state)
+
+    def can_step(current: tuple[Array, Any]) -> Array:
+        due = algorithm.is_due(current[1])
+        return (current[0] < end) & ~any_lane(due)
+
+    def stretch(current: tuple[Array, Any]) -> tuple[Array, Any]:
+        tick, state = jax.lax.while_loop(can_step, lambda now: (now[0] + 1, step(*now)), current)
+        return tick, when(algorithm.is_due(state), partial(algorithm.settle, knobs), state)
+
+    return jax.lax.while_loop(lambda current: current[0] < end, stretch, (tick, state))[1]
+
+
 @cache
-def compiled(function: Callable, mesh: Mesh, per_run: int, shared: int) -> Any:
-    """Return `function` mapped over runs and sharded over devices.
+def programs(mesh: Mesh) -> tuple[Any, Any]:
+    """Return `start` and `advance`, mapped over runs and sharded over the devices."""
+    return _spread(lambda _, *arguments: start(*arguments), mesh, (None, 0, 0)), _spread(
+        advance, mesh, (None, 0, 0, 0, None, None, None)
+    )
 
-    Its arguments are the algorithm, then `per_run` that differ by run, then `shared` that do not.
-    """
-    axes = (None, *[0] * per_run, *[None] * shared)
 
-    def on_device(algorithm: Algorithm, *arguments: Any) -> Any:
-        if len(arguments[1]) > 1:
-            return jax.vmap(function, axes)(algorithm, *arguments)
+def _spread(function: Callable, mesh: Mesh, axes: tuple[int | None, ...]) -> Any:
+    """`function` takes a way to ask whether a flag is set in any lane, then arguments that `axes` says are by run."""
+
+    def on_device(*arguments: Any) -> Any:
+        if len(arguments[2]) > 1:
+            return jax.vmap(partial(function, _in_any_lane), axes, axis_name="lanes")(*arguments)
         # Even over one lane, vmap would turn slices into gathers and scatters.
-        alone = jax.tree.map(lambda leaf: leaf[0], arguments[:per_run])
-        return jax.tree.map(lambda leaf: leaf[None], function(algorithm, *alone, *arguments[per_run:]))
+        alone = (
+            tree if axis is None else jax.tree.map(lambda leaf: leaf[0], tree)
+            for tree, axis in zip(arguments, axes, strict=True)
+        )
+        return jax.tree.map(lambda leaf: leaf[None], function(jnp.any, *alone))
 
     runs = PartitionSpec(*mesh.axis_names)
     specs = tuple(PartitionSpec() if axis is None else runs for axis in axes)
     sharded = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=runs, check_vma=False)
-    # Library fusions cost more than they save on small operands, and keep a loop from being fused.
-    on_cpu = mesh.devices.flat[0].platform == "cpu" and tested_jaxlib()
-    return jax.jit(sharded, compiler_options={"xla_cpu_experimental_ynn_fusion_type": ""} if on_cpu else None)
+    return jax.jit(sharded, compiler_options=cpu_options() if mesh.devices.flat[0].platform == "cpu" else None)
+
+
+def _in_any_lane(flag: Array) -> Array:
+    return jax.lax.psum(flag.astype(jnp.int32), "lanes") > 0

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PROFILE ?= quick
+
+.PHONY: reproduce test lint figures bench wheel-test install
+
+reproduce: install
+	$(BIN)/ac-gq reproduce --profile $(PROFILE)
+
+test: install
+	$(BIN)/pytest -q -n 2
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+figures: install
+	$(BIN)/ac-gq reproduce --profile full
+	rm -rf figures && mkdir figures
+	cp results/full/*.png results/full/*.pdf results/full/summary.json figures/
+	cp results/full/report.md figures/README.md
+
+bench: $(VENV)/.bench
+	$(BIN)/python benchmarks/bench.py
+
+wheel-test: install
+	PYTHON=$(BIN)/python sh .ci/wheel
+
+install: $(VENV)/.test
+
+# One stamp for each extra of pyproject.toml.
+$(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[$*]"
+	touch $@
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=...")'
+	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,100 @@
+"""What several experiments share. Users' copies import these names, so they stay."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from ac_gq_jax import Rate
+from ac_gq_jax.api.settings import half_decades as half_decades
+from ac_gq_jax.mdp import MDP, make_mdp, optimal_values
+from ac_gq_jax.report import span
+
+Cases = dict[str, xr.Dataset]
+
+GQ_CHOICES = (
+    "The paper leaves open σ, the features and θ₀. We take σ=1, Gaussian features of unit norm, θ₀=1 in every entry, "
+    "ω₀=0, γ=0.95, a uniform behaviour policy and no projection, except where said."
+)
+AC_CHOICES = (
+    "The paper has no experiments, so the choices are ours. Except where said: Garnet(5,3,3), γ=0.8, rewards in "
+    "[−1,1], a tanh critic of depth 2 and width 64, radius 30, a tabular actor with a 10% floor that ascends, "
+    "α=1/√T, β=10/√T and Markov sampling. The network has the usual single 1/√m, where the text has two. With one-hot "
+    "inputs its weights outnumber the pairs, so Assumption 2.7 fails. Δ_Q is measured against the true Q*."
+)
+
+
+def pick(rates: Iterable[Rate], quantity: str | None = None, label: str = "", control: bool = False) -> list[Rate]:
+    """Return the rates of one quantity whose label holds some text."""
+    return [r for r in rates if quantity in (None, r.quantity) and label in r.label and r.control == control]
+
+
+def size(case: xr.Dataset) -> str:
+    """Return a sweep's horizons and seeds, in words."""
+    return f"T={span(case['horizon'].values, ',.0f')}, {case.sizes['seed']} seeds"
+
+
+def late_mean(case: xr.Dataset, name: str) -> xr.DataArray:
+    """Return an error's mean over the second half of each run, which leaves out the approach from the start."""
+    weight = case["weight"].where(case["step"] >= case["horizon"] / 2, 0)
+    return (case[f"{name}_curve"].fillna(0) * weight).sum("record") / weight.sum("record")
+
+
+def stack(errors: Sequence[xr.DataArray], along: str, values: Sequence[float]) -> xr.DataArray:
+    """Return the errors of several one-cell sweeps along a new coordinate."""
+    return xr.DataArray(
+        [one.values.reshape(-1) for one in errors], {along: list(values)}, (along, "seed"), errors[0].name
+    )
+
+
+def prediction_summary(rates: Sequence[Rate]) -> str:
+    """Return a sentence on measured over predicted, and on the noise's share."""
+    if not (predicted := [rate for rate in rates if rate.predicted]):
+        return ""
+    ratios = [rate.mean[-1] / sum(share[-1] for share in rate.predicted) for rate in predicted]
+    noise = [rate.predicted[1][-1] / sum(share[-1] for share in rate.predicted) for rate in predicted]
+    return (
+        f"At the largest T, measured over predicted is {span(ratios)}. Noise makes up {span(noise, '.0%')} of the "
+        "prediction; the rest is the approach from the start."
+    )
+
+
+def slope_only(rates: Iterable[Rate], claimed: float | None = None) -> list[Rate]:
+    """Return fits with no verdict."""
+    return [replace(rate, claimed=claimed, verdict=None, reason="") for rate in rates]
+
+
+def stored_mdp(case: xr.Dataset) -> MDP:
+    """Return the MDP that a sweep ran on."""
+    return make_mdp(
+        case["transition"], case["reward"], **{n: case[n].values for n in ("start", "behaviour", "features")}
+    )
+
+
+def value_range(case: xr.Dataset) -> tuple[float, float, float]:
+    """Return the start's lowest value, its value under the uniform policy, and its highest, within the run's floor."""
+    mdp, config = stored_mdp(case), settings(case)
+    gamma, floor = config["gamma"], config.get("floor", 0.0)
+    lowest = -optimal_values(replace(mdp, reward=-mdp.reward), gamma, floor=floor)
+    values = (
+        np.array([lowest, optimal_values(mdp, gamma, floor=1), optimal_values(mdp, gamma, floor=floor)]) @ mdp.start
+    )
+    return values[0], values[1], values[2]
+
+
+def mark_values(ax: Axes, case: xr.Dataset, lowest: bool = False) -> None:
+    """Draw the values against which a policy's is to be read."""
+    low, uniform, high = value_range(case)
+    ax.axhline(high, color="black", ls="--", lw=0.9, label="best and worst possible" if lowest else "best possible")
+    ax.axhline(uniform, color="black", ls=":", lw=0.9, label="uniform policy")
+    if lowest:
+        ax.axhline(low, color="black", ls="--", lw=0.9)
+    ax.set_ylabel("value of the final policy")
+
+
+def settings(case: xr.Dataset) -> dict:
+    """Return a sweep's configuration."""
+    return json.loads(case.attrs["config"])

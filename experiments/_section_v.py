@@ -1,0 +1,174 @@
+"""Section V of the Greedy-GQ paper, which runs one protocol on four problems."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+import ac_gq_jax as ac_gq
+from ac_gq_jax import Rate
+from ac_gq_jax import greedy_gq as gq
+from ac_gq_jax.mdp import MDP, Transition, stationary_law
+from ac_gq_jax.mdp.sampling import all_transitions
+from ac_gq_jax.report import COLOURS, Description, legend_below, panels, plot_band, span
+from ac_gq_jax.runtime import cpu_options
+
+from ._common import GQ_CHOICES, Cases, settings, stored_mdp
+
+SAMPLES = {"smoke": 960, "quick": 24_000, "full": 24_000}
+EARLY = 240
+RUNS, DRAWS, POINTS = 40, 100, 60
+STEPS = {"alpha": 0.1, "beta": 0.5, "alpha_power": 0, "beta_power": 0}
+BATCH = 30  # the mini-batch's B, and the nested loop's M
+# name: (settings, samples in one update of θ)
+VARIANTS: dict[str, tuple[dict[str, Any], int]] = {
+    "vanilla": ({}, 1),
+    "mini-batch": ({"variant": "minibatch", "batch": BATCH}, BATCH),
+    "nested": ({"variant": "nested", "batch": 5, "inner_steps": 10, "outer_batch": BATCH}, 5 * 10 + BATCH),
+}
+BATCHES = (5, 15, 60)
+# The full profile also varies what the paper left open.
+OTHER_CHOICES: dict[str, dict[str, Any]] = {"θ₀=0": {"theta0": 0}, "σ=5": {"sigma": 5}}
+SIMILAR = 10  # errors within this factor count as no real difference
+
+
+def run(profile: str, **problem: Any) -> Cases:
+    """Run the protocol on the problem that these settings of `run` describe."""
+
+    def every_update(options: dict[str, Any], cost: int, **choices: Any) -> xr.Dataset:
+        updates = SAMPLES[profile] // cost + 1
+        case = ac_gq.run("gq", horizons=updates, records=updates, seeds=RUNS, **(STEPS | problem | options | choices))
+        case = case.isel(horizon=0, drop=True)
+        case["least_so_far"] = case["grad_norm_sq_curve"].copy(
+            data=np.minimum.accumulate(case["grad_norm_sq_curve"].values, -1)
+        )
+        kept = np.unique(np.append(np.geomspace(1, updates - 1, POINTS).round(), max(EARLY // cost, 1)).astype(int))
+        thinned = case.drop_vars(["weight", "tracking_error_curve", "objective_curve"]).isel(record=kept)
+        if "theta_curve" in case:
+            # The nested loop moves θ with the ω that it goes on to fit, which is the next record's.
+            omega = case["omega_curve"].isel(
+                record=np.minimum(kept + (options.get("variant") == "nested"), updates - 1)
+            )
+            thinned = thinned.assign(_spread(thinned, omega, min(cost, BATCH)))
+        return thinned
+
+    variants = list(VARIANTS.items())[: 1 if profile == "smoke" and problem["features"] != "gaussian:5" else None]
+    cases = {name: every_update(*variant, iterates=True) for name, variant in variants}
+    if "mini-batch" in cases:
+        cases |= {f"B={batch}": every_update({"variant": "minibatch", "batch": batch}, batch) for batch in BATCHES}
+    if profile == "full":
+        cases["nested as printed"] = every_update(*VARIANTS["nested"], nested_omega="printed")
+        uniform = {"uniform features": {"features": problem["features"].replace("gaussian", "uniform")}}
+        for label, choices in (OTHER_CHOICES | uniform).items():
+            cases |= {f"{name}, {label}": every_update(*variant, **choices) for name, variant in VARIANTS.items()}
+    return cases
+
+
+def _spread(case: xr.Dataset, omega: xr.DataArray, batch: int) -> dict[str, Any]:
+    """Return the paper's ‖G − ∇J‖² and the variance of G, where G is the mean over a fresh stretch of trajectory."""
+    mdp, config, points = stored_mdp(case), settings(case), case.sizes["record"]
+    listed, rng, errors, variances = all_transitions(mdp, next_actions=False), np.random.default_rng(0), [], []
+    padded = np.minimum(np.arange(POINTS + 1), points - 1)  # one shape, so one program
+    given_state = (mdp.behaviour[..., None] * mdp.transition)[listed.state, listed.action, listed.next_state]
+    cumulative = np.cumsum(given_state * (listed.state == np.arange(mdp.states)[:, None]), -1)
+    for thetas, omegas in zip(case["theta_curve"].values, omega.values, strict=True):
+        with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+            weights = gq.Weights(thetas[padded], omegas[padded])
+            law, directions, gradients = jax.device_get(
+                _tables(mdp, config["gamma"], config["sigma"][0], listed, weights)
+            )
+        states, shares = rng.choice(mdp.states, DRAWS, p=law), np.zeros((DRAWS, len(given_state)))
+        for _ in range(batch):
+            drawn = np.argmax(cumulative[states] > rng.random((DRAWS, 1)), -1)
+            shares[np.arange(DRAWS), drawn] += 1 / batch
+            states = np.asarray(listed.next_state)[drawn]
+        draws = shares @ directions[:points]
+        errors.append(np.sum((draws - gradients[:points, None]) ** 2, -1).mean(-1))
+        variances.append(draws.var(1, ddof=1).sum(-1))
+    return {"squared_error": (("seed", "record"), errors), "variance": (("seed", "record"), variances)}
+
+
+@partial(jax.jit, compiler_options=cpu_options())
+def _tables(mdp: MDP, gamma: float, sigma: float, listed: Transition, weights: gq.Weights) -> Any:
+    """Return the stationary law of states and, at each of the weights, every possible G and the true ∇J."""
+    problem = gq.make_problem(mdp, gamma, sigma=sigma)
+    directions = jax.vmap(lambda point: jax.vmap(partial(gq.theta_direction, problem, point))(listed))(weights)
+    gradients = jax.vmap(partial(gq.objective_gradient, problem))(weights.theta)
+    return stationary_law(mdp, mdp.behaviour).sum(-1), directions, gradients
+
+
+def judge(cases: Cases) -> list[Rate]:
+    """The paper claims no rate for these figures."""
+    return []
+
+
+def draw(cases: Cases, rates: list[Rate]) -> Figure:
+    figure, (least, spread, batches) = panels(1, 3, height=4.5)
+    for colour, name in zip(COLOURS, [name for name in VARIANTS if name in cases], strict=False):
+        case = cases[name]
+        plot_band(case["samples"], case["least_so_far"], ax=least, median=True, color=colour, label=name)
+        plot_band(case["samples"], case["squared_error"], ax=spread, median=True, color=colour, label=name)
+        spread.plot(case["samples"], case["variance"].median("seed"), color=colour, ls=":")
+    spread.plot([], [], color="black", ls=":", label="the true variance of $G$")
+    by_batch = {1: "vanilla", BATCH: "mini-batch"} | {batch: f"B={batch}" for batch in BATCHES}
+    for colour, (batch, name) in zip((0, 3, 4, 1, 5), sorted(by_batch.items()), strict=True):
+        if name in cases:
+            errors = cases[name]["grad_norm_sq_curve"]
+            plot_band(
+                cases[name]["samples"], errors, ax=batches, median=True, color=COLOURS[colour], label=f"$B={batch}$"
+            )
+    least.set(ylabel=r"$\min_{i\leq t}\|\nabla J(\theta_i)\|^2$", title="Least gradient so far")
+    spread.set(ylabel=r"mean of $\|G-\nabla J\|^2$", title="Spread of the update")
+    batches.set(ylabel=r"$\|\nabla J(\theta_t)\|^2$", title="Mini-batch sizes")
+    for ax in (least, spread, batches):
+        ax.set(xscale="log", yscale="log", xlabel="samples")
+        legend_below(ax, ncols=3)
+    return figure
+
+
+def describe(cases: Cases, problem: str) -> Description:
+    """Return the caption, given the problem in words."""
+
+    def median(name: str, variable: str, samples: float = np.inf) -> float:
+        case = cases[name]
+        return float(case[variable].median("seed")[case["samples"].values <= samples][-1])
+
+    names, end = [name for name in VARIANTS if name in cases], int(cases["vanilla"]["samples"][-1])
+
+    def listing(variable: str, samples: float = np.inf) -> str:
+        return ", ".join(f"{median(name, variable, samples):.2g} ({name})" for name in names)
+
+    def ratio(suffix: str, samples: float) -> float:
+        values = [median(name + suffix, "least_so_far", samples) for name in names]
+        return max(values) / min(values)
+
+    others = [name.removeprefix("vanilla") for name in cases if name.startswith("vanilla, ")]
+    varied = f" With {', '.join(o[2:] for o in others)} in turn, the last factor is {span((ratio(o, end) for o in others), '.1f')}."
+    similar = [ratio(suffix, end) <= SIMILAR for suffix in ("", *others)]
+    finding = (
+        "reproduced"
+        if all(similar)
+        else "reproduced under some of our choices"
+        if any(similar)
+        else "not reproduced under our choices"
+    )
+    printed = "nested as printed"
+    return Description(
+        claim="The three variants converge at much the same rate, and batches lower the variance of the update.",
+        settings=f"{problem} Markov sampling, α=0.1, β=0.5, B=30 for mini-batch, and M=30, T_c=10, B=5 for nested, whose "
+        f"θ moves with the ω just fitted. Medians of {RUNS} runs, with 5–95% bands. The spread is from {DRAWS} fresh "
+        f"draws. The paper's ‖G−∇J‖² is not centred, since G's mean is −∇J/2, so the true variance is drawn too. "
+        f"The horizon and the other batch sizes are ours. {GQ_CHOICES}",
+        seen=f"The least ‖∇J‖² so far is {listing('least_so_far', EARLY)} after {EARLY} samples, and "
+        f"{listing('least_so_far')} after {end:,}: the variants differ by a factor of {ratio('', EARLY):.1f}, then "
+        f"{ratio('', end):.1f}.{varied * bool(others)} Taking a final factor under {SIMILAR} as the same rate, that claim is "
+        f"{finding}. The variance of G ends at {listing('variance')}."
+        + (
+            f" With ω as printed, the nested loop ends at {median(printed, 'least_so_far'):.2g}."
+            if printed in cases
+            else ""
+        ),
+    )

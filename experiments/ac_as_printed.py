@@ -1,0 +1,60 @@
+"""Actor-critic as printed: the second 1/√m, and r as a cost, each beside our default."""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+
+import ac_gq_jax as ac_gq
+from ac_gq_jax import Rate, fit_rates, plot_rates
+from ac_gq_jax.report import Description, legend_below, panels, plot_band, span, verdicts
+
+from ._common import AC_CHOICES, Cases, half_decades, mark_values, pick, size, value_range
+
+PROFILES: dict[str, dict[str, Any]] = {
+    "smoke": {"horizons": (100, 300), "seeds": 2},
+    "quick": {"horizons": half_decades(3, 4.5), "seeds": 16},
+    "full": {"horizons": half_decades(3, 5.5), "seeds": 32},
+}
+READINGS: dict[str, dict[str, Any]] = {
+    "our default": {},
+    "printed scaling": {"scaling": "printed"},
+    "r as a cost": {"objective": "cost"},
+}
+ERRORS = ("delta_v", "delta_q")
+
+
+def run(profile: str) -> Cases:
+    return {label: ac_gq.run("ac", **options, **PROFILES[profile]) for label, options in READINGS.items()}
+
+
+def judge(cases: Cases) -> list[Rate]:
+    return [rate for label, case in cases.items() for rate in fit_rates(case, label=label)]
+
+
+def draw(cases: Cases, rates: list[Rate]) -> Figure:
+    figure, axes = panels(1, 3, height=4.5)
+    for ax, error in zip(axes, ERRORS, strict=False):
+        plot_rates(pick(rates, error), ax=ax)
+    for marker, (label, case) in zip("os^", cases.items(), strict=False):
+        plot_band(case["horizon"], case["final_value"], ax=axes[2], marker=marker, label=label)
+    mark_values(axes[2], cases["our default"], lowest=True)
+    axes[2].set(xscale="log", xlabel="horizon $T$")
+    legend_below(axes[2], ncols=2)
+    return figure
+
+
+def describe(cases: Cases, rates: list[Rate]) -> Description:
+    lowest, _, best = value_range(cases["our default"])
+    seen = " ".join(
+        f"With {label}, Δ_V has {verdicts(pick(rates, 'delta_v', label))}, Δ_Q has {verdicts(pick(rates, 'delta_q', label))}, "
+        f"and the value ends at {span([case['final_value'].isel(horizon=-1).mean().item()])}."
+        for label, case in cases.items()
+    )
+    return Description(
+        claim="The text divides the critic's output by √m a second time, and its actor descends V. The first may come from "
+        "our copy of the text, and needs checking against the published PDF.",
+        settings=f"{size(cases['our default'])}. {AC_CHOICES}",
+        seen=f"{seen} The floor allows values from {span([lowest, best])}. Under the printed scaling a tanh critic outputs at "
+        f"most 1, where |Q*| reaches {cases['printed scaling']['q_star_max'].max().item():.2f}: the theorem's ε is then large, and its bound "
+        "still stands.",
+    )

@@ -1,0 +1,71 @@
+"""Actor-critic, Theorem 3.1's term O(ε), and whether the critic reaches the ball's boundary."""
+
+from typing import Any
+
+import xarray as xr
+from matplotlib.figure import Figure
+
+import ac_gq_jax as ac_gq
+from ac_gq_jax import Rate, fit_rate, plot_rates
+from ac_gq_jax.report import Description, legend_below, panels, plot_band, span, verdicts
+
+from ._common import AC_CHOICES, Cases, late_mean, mark_values, size
+
+PROFILES: dict[str, dict[str, Any]] = {
+    "smoke": {"horizons": 300, "seeds": 2, "records": 16},
+    "quick": {"horizons": 10_000, "seeds": 16, "records": 63},
+    "full": {"horizons": 100_000, "seeds": 32},
+}
+RADII = (0.5, 1, 2, 3, 4, 6, 10, 30)
+DOMINATES = 3  # ε's term counts where the error is this many times the largest ball's
+
+
+def run(profile: str) -> Cases:
+    return {"radius": ac_gq.run("ac", radius=RADII, epsilon=True, **PROFILES[profile]).squeeze(["width"])}
+
+
+def _floor(case: xr.Dataset) -> xr.DataArray:
+    return late_mean(case, "delta_q").squeeze("horizon").rename("floor")
+
+
+def judge(cases: Cases) -> list[Rate]:
+    floor, epsilon = _floor(cases["radius"]), cases["radius"]["epsilon"].mean(["seed", "horizon"])
+    held = floor.mean("seed") > DOMINATES * floor.mean("seed")[-1]
+    return [
+        fit_rate(floor.assign_coords({"1/ε": 1 / epsilon})[held], along="1/ε", claimed=-1, label="where ε dominates")
+    ]
+
+
+def draw(cases: Cases, rates: list[Rate]) -> Figure:
+    figure, (term, sizes, distance, value) = panels(2, 2, height=3.9, width=4.5)
+    case, floor = cases["radius"], r"$\Delta_Q$ over the second half"
+    plot_rates(rates, ax=term).set(xlabel=r"$1/\epsilon$", ylabel=floor, title=r"The term $O(\epsilon)$")
+    plot_band(case["radius"], case["epsilon"], ax=sizes, marker="o", label=r"$\epsilon$")
+    plot_band(case["radius"], _floor(case), ax=sizes, marker="s", label=floor)
+    sizes.set(yscale="log", ylabel="error", title="Both, by radius")
+    plot_band(case["radius"], case["final_distance"], ax=distance, marker="o", label="measured")
+    distance.plot(case["radius"], case["radius"], color="black", ls="--", lw=0.9, label="the boundary")
+    distance.set(yscale="log", ylabel=r"$\|w_T-w_0\|$", title="The distance moved")
+    plot_band(case["radius"], case["final_value"], ax=value, marker="o", label="measured")
+    mark_values(value, case)
+    value.set_title("The policy reached")
+    for ax in (sizes, distance, value):
+        ax.set(xscale="log", xlabel="radius")
+        legend_below(ax, ncols=2)
+    return figure
+
+
+def describe(cases: Cases, rates: list[Rate]) -> Description:
+    case = cases["radius"]
+    distance, epsilon = (case[name].mean(["seed", "horizon"]).values for name in ("final_distance", "epsilon"))
+    reached = case["radius"].values[distance > 0.95 * case["radius"].values]
+    return Description(
+        claim="The errors level off at O(ε), where ε is the sup-norm error of the best critic in the ball. Citing Tian, "
+        "Paschalidis and Olshevsky's work on neural TD, the paper adds that the critic moves to the ball's boundary.",
+        settings=f"Radius {span(case['radius'].values, 'g')}, {size(case)}. ε is that of the best critic that a search finds, at "
+        f"the worst recorded policy. The fit takes the radii at which the error is over {DOMINATES} times the largest ball's. "
+        f"{AC_CHOICES}",
+        seen=f"ε goes from {epsilon[0]:.2g} to {epsilon[-1]:.2g}. Against 1/ε, the floor of Δ_Q has {verdicts(rates)}; −1 is the "
+        f"bound's, and −2 a floor of ε². The critic ends within 5% of the boundary for radius {span(reached, 'g')}. In the "
+        f"largest ball it moves {distance[-1]:.1f}.",
+    )

@@ -1,0 +1,75 @@
+"""Actor-critic, Theorem 3.1 in T: Δ_V and Δ_Q fall as 1/√T."""
+
+from typing import Any
+
+import xarray as xr
+from matplotlib.figure import Figure
+
+import ac_gq_jax as ac_gq
+from ac_gq_jax import Rate, fit_rates, plot_rates
+from ac_gq_jax.report import Description, legend_below, panels, plot_band, span, verdicts
+
+from ._common import AC_CHOICES, Cases, half_decades, pick, prediction_summary, settings, size, value_range
+
+PROFILES: dict[str, dict[str, Any]] = {
+    "smoke": {"horizons": half_decades(2, 3.5), "seeds": 4, "depth": 2},
+    "quick": {"horizons": half_decades(3, 5), "seeds": 16, "depth": (1, 2, 3), "predict": True},
+    "full": {"horizons": half_decades(3, 6), "seeds": 24, "depth": (1, 2, 3), "predict": True},
+}
+SAMPLINGS = {"i.i.d.": "iid", "Markov": "markov"}
+CONTROL = "steps ∝ 1/T"
+ERRORS = ("delta_v", "delta_q")
+
+
+def run(profile: str) -> Cases:
+    options = PROFILES[profile]
+    cases = {label: ac_gq.run("ac", sampling=sampling, **options) for label, sampling in SAMPLINGS.items()}
+    return cases | {CONTROL: ac_gq.run("ac", alpha_power=1, beta_power=1, **(options | {"depth": 2, "predict": False}))}
+
+
+def judge(cases: Cases) -> list[Rate]:
+    return [
+        rate
+        for error in ERRORS
+        for label, case in cases.items()
+        for rate in fit_rates(case, error, claimed=-0.5, label=label, control=label == CONTROL)
+    ]
+
+
+def _gap_left(case: xr.Dataset) -> xr.DataArray:
+    """Return the share that is left of the gap from the first policy's value to the best that the floor allows."""
+    _, uniform, best = value_range(case)
+    left = (best - case["final_value"]) / (best - uniform)
+    return left if "depth" in left.dims else left.expand_dims(depth=settings(case)["depth"])
+
+
+def draw(cases: Cases, rates: list[Rate]) -> Figure:
+    figure, axes = panels(2, 3, height=4.5)
+    for row, (label, kind) in zip(axes.reshape(2, 3), SAMPLINGS.items(), strict=True):
+        for ax, error in zip(row, ERRORS, strict=False):
+            controls = pick(rates, error, control=True) if kind == "markov" else []
+            plot_rates(pick(rates, error, label) + controls, ax=ax).set_title(f"{label} sampling")
+        for marker, left in zip("os^", _gap_left(cases[label]).transpose("depth", ...), strict=False):
+            plot_band(left["horizon"], left, ax=row[2], marker=marker, label=f"{label}, depth={left['depth'].item():g}")
+        if kind == "markov":
+            left = _gap_left(cases[CONTROL])
+            plot_band(
+                left["horizon"], left, ax=row[2], color="grey", marker="D", mfc="white", label=f"control: {CONTROL}"
+            )
+        row[2].set(xscale="log", yscale="log", xlabel="horizon $T$", ylabel="share left of the gap to the best value")
+        row[2].set_title(f"{label} sampling: the policy reached")
+        legend_below(row[2])
+    return figure
+
+
+def describe(cases: Cases, rates: list[Rate]) -> Description:
+    left = [share for label in SAMPLINGS for share in _gap_left(cases[label]).isel(horizon=-1).mean("seed").values.flat]
+    return Description(
+        claim="With both steps proportional to 1/√T, Δ_V and Δ_Q are O(1/√T) + O(ε) + Õ(1/√m), at any depth. Markov "
+        "sampling adds a factor log²T to the first term.",
+        settings=f"Depth {span(settings(cases['Markov'])['depth'], 'g')}, both samplings, {size(cases[CONTROL])}. The "
+        f"prediction is for infinite width. {AC_CHOICES}",
+        seen=f"Δ_V: {verdicts(pick(rates, 'delta_v'))}. Δ_Q: {verdicts(pick(rates, 'delta_q'))}. "
+        f"{prediction_summary(rates)} At the largest T, {span(left, '.1%')} is left of the gap to the best value that "
+        f"the floor allows. The control has {verdicts(pick(rates, control=True))}.",
+    )

@@ -1,0 +1,110 @@
+"""Actor-critic, Theorem 3.1 in m, through Lemma C.1: a critic's curvature falls as 1/√m."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+import ac_gq_jax as ac_gq
+from ac_gq_jax import Rate, fit_rate, fit_rates, plot_rates
+from ac_gq_jax import actor_critic as ac
+from ac_gq_jax.mdp import MDP
+from ac_gq_jax.report import Description, panels, verdicts
+
+from ._common import AC_CHOICES, Cases, settings, stored_mdp
+
+SHALLOW, DEEP = (64, 128, 256, 512, 1024, 2048, 4096), (32, 64, 128, 256, 512)
+# widths by depth, seeds for the curvature, and seeds for the runs
+PROFILES: dict[str, tuple[dict[int, tuple[int, ...]], int, int]] = {
+    "smoke": ({1: (8, 16, 32, 64)}, 4, 4),
+    "quick": ({1: SHALLOW[::2], 2: DEEP, 3: DEEP}, 16, 48),
+    "full": ({1: SHALLOW, 2: DEEP, 3: DEEP}, 64, 256),
+}
+HORIZON, BALL, ASCENT_STEPS = 1000, 1.0, 30
+PADDED_TOGETHER = 2**17  # critics with up to this many weights share a program: compiling costs more than padding
+TITLES = {
+    "hessian_norm": ("Lemma C.1: curvature", r"$\|\nabla^2 Q\|$"),
+    "splitting_residual": ("The worst splitting residual", r"$|\bar f^\top(w-\hat w)+N|$"),
+    "kernel_gap": ("Distance to infinite width", "kernel gap (our own diagnostic)"),
+    "delta_v": ("The actor's error itself", r"$\Delta_V$"),
+    "delta_q": ("The critic's error itself", r"$\Delta_Q$, against the true $Q^*$"),
+    "gradient_norm": ("Control: the gradient", r"$\|\nabla Q\|$"),
+}
+
+
+@partial(jax.jit, static_argnames=("depth", "max_width"))
+def _curvature(mdp: MDP, gamma: float, key: Any, widths: Any, *, depth: int, max_width: int) -> dict[str, Any]:
+    def one(width: Any) -> dict[str, Any]:
+        critic = ac.make_critic(key, mdp.features, width=width, depth=depth, max_width=max_width)
+        return {
+            "hessian_norm": ac.hessian_norm(critic, critic.initial, 0, 0),
+            "splitting_residual": ac.worst_splitting_residual(
+                mdp, mdp.behaviour, critic, radius=BALL, gamma=gamma, steps=ASCENT_STEPS
+            ),
+            "gradient_norm": ac.gradient_norm(critic, critic.initial, 0, 0),
+        }
+
+    return jax.vmap(one)(widths)
+
+
+def curvature(case: xr.Dataset, depth: int, widths: tuple[int, ...], seeds: int) -> xr.Dataset:
+    """Measure critics at their first weights, on a sweep's MDP under its first policy."""
+    mdp, gamma = stored_mdp(case), settings(case)["gamma"]
+    small = [m for m in widths if mdp.features.shape[-1] * m + (depth - 1) * m**2 <= PADDED_TOGETHER]
+    parts = []
+    for group in filter(None, [small, *([m] for m in widths if m not in small)]):
+        measure = partial(_curvature, mdp, gamma, widths=np.array(group), depth=depth, max_width=max(group))
+        with jax.default_matmul_precision("highest"):
+            values = jax.tree.map(
+                lambda *v: np.stack(v, 1).astype(float), *map(measure, jax.random.split(jax.random.key(0), seeds))
+            )
+        coords = {"width": np.array(group, float), "seed": np.arange(seeds, dtype=float)}
+        parts.append(xr.Dataset({name: (("width", "seed"), by_width) for name, by_width in values.items()}, coords))
+    return xr.concat(parts, "width")
+
+
+def run(profile: str) -> Cases:
+    (widths, seeds, runs), cases = PROFILES[profile], {}
+    for depth, some in widths.items():
+        case = ac_gq.run("ac", depth=depth, widths=some, horizons=HORIZON, seeds=runs, records=63, kernel_gap=True)
+        cases |= {f"runs, depth={depth}": case, f"curvature, depth={depth}": curvature(case, depth, some, seeds)}
+    return cases
+
+
+def judge(cases: Cases) -> list[Rate]:
+    rates = []
+    for name in TITLES:
+        for key, case in cases.items():
+            label, control = key.split(", ")[1], name == "gradient_norm"
+            if name in case and key.startswith("runs"):
+                rates += fit_rates(case, name, along="width", label=label)
+            elif name in case:
+                rates.append(
+                    fit_rate(case[name], along="width", claimed=-0.5, log_power=1, label=label, control=control)
+                )
+    return rates
+
+
+def draw(cases: Cases, rates: list[Rate]) -> Figure:
+    figure, axes = panels(2, 3, height=4.0)
+    for ax, (name, (title, ylabel)) in zip(axes, TITLES.items(), strict=True):
+        plot_rates([rate for rate in rates if rate.quantity == name], ax=ax).set(title=title, ylabel=ylabel)
+    return figure
+
+
+def describe(cases: Cases, rates: list[Rate]) -> Description:
+    seen = {name: verdicts([rate for rate in rates if rate.quantity == name]) for name in TITLES}
+    seeds = {key.split(",")[0]: case.sizes["seed"] for key, case in cases.items()}
+    return Description(
+        claim="The bound's term Õ(1/√m) comes from Lemma C.1: the critic's Hessian is Õ(1/√m) while its gradient is O(1).",
+        settings="The Hessian and the gradient are those of one pair, at the first weights; one-hot pairs are all alike. The "
+        f"residual is the worst that gradient ascent finds at distance {BALL:g} ({seeds['curvature']} seeds). The kernel gap "
+        "is our own diagnostic: the root mean square difference from an infinite-width critic that starts from the same "
+        f"table and is fed the same transitions (T={HORIZON:,}, {seeds['runs']} seeds). {AC_CHOICES}",
+        seen=f"Hessian: {seen['hessian_norm']}. Splitting residual: {seen['splitting_residual']}. Kernel gap: "
+        f"{seen['kernel_gap']}. Δ_V and Δ_Q themselves have {seen['delta_v']} and {seen['delta_q']}; they get no verdict, "
+        f"because the term in T dominates them and leaves 1/√m slack. The control ‖∇Q‖ has {seen['gradient_norm']}.",
+    )

@@ -1,0 +1,17 @@
+"""Greedy-GQ, Figure 1: vanilla, mini-batch and nested on Garnet G(10,5,10,5)."""
+
+from ac_gq_jax import Rate
+from ac_gq_jax.report import Description
+
+from . import _section_v
+from ._common import Cases
+
+judge, draw = _section_v.judge, _section_v.draw
+
+
+def run(profile: str) -> Cases:
+    return _section_v.run(profile, mdp="garnet:10,5,10", features="gaussian:5")
+
+
+def describe(cases: Cases, rates: list[Rate]) -> Description:
+    return _section_v.describe(cases, "One Garnet G(10,5,10,5).")

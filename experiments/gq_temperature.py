@@ -1,0 +1,62 @@
+"""Greedy-GQ, the abstract's trade-off: a greedier target policy against the speed of convergence."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import ac_gq_jax as ac_gq
+from ac_gq_jax import Rate, fit_rates, plot_rates
+from ac_gq_jax.report import Description, legend_below, panels, plot_band, span, verdicts
+
+from ._common import GQ_CHOICES, Cases, half_decades, mark_values, size, value_range
+
+PROFILES: dict[str, dict[str, Any]] = {
+    "smoke": {"horizons": half_decades(2, 3.5), "seeds": 16},
+    "quick": {"horizons": half_decades(3, 5), "seeds": 16},
+    "full": {"horizons": half_decades(3, 6), "seeds": 48},
+}
+SIGMAS = (0.5, 1, 2, 5, 10, 20)
+
+
+def run(profile: str) -> Cases:
+    return {"σ": ac_gq.run("gq", sigma=SIGMAS, **PROFILES[profile])}
+
+
+def judge(cases: Cases) -> list[Rate]:
+    return [replace(rate, label=rate.label.replace("sigma", "σ")) for rate in fit_rates(cases["σ"], "grad_norm_sq")]
+
+
+def draw(cases: Cases, rates: list[Rate]) -> Figure:
+    figure, (curves, constant, value) = panels(1, 3, height=4.8)
+    last = cases["σ"].isel(horizon=-1)
+    plot_rates(rates, ax=curves).set_title("The rate")
+    plot_band(
+        last["sigma"],
+        last["grad_norm_sq"] * np.sqrt(last["horizon"]),
+        ax=constant,
+        marker="o",
+        label="at the largest $T$",
+    )
+    constant.set(ylabel=r"$\sqrt{T}\,\cdot$ time average of $\|\nabla J\|^2$", title="Its constant")
+    plot_band(last["sigma"], last["final_value"], ax=value, marker="o", label="the target policy, at the largest $T$")
+    mark_values(value, cases["σ"])
+    value.set_title("The policy reached")
+    for ax in (constant, value):
+        ax.set(xscale="log", xlabel=r"inverse temperature $\sigma$")
+        legend_below(ax)
+    return figure
+
+
+def describe(cases: Cases, rates: list[Rate]) -> Description:
+    last, (_, uniform, best) = cases["σ"].isel(horizon=-1), value_range(cases["σ"])
+    constant = (last["grad_norm_sq"].mean("seed") * np.sqrt(last["horizon"])).values
+    value = last["final_value"].mean("seed").values
+    return Description(
+        claim="A larger σ gives a greedier policy and larger constants in the bound: quality trades against speed.",
+        settings=f"G(10,5,10,5), Markov sampling, α=β=1/√T, {size(cases['σ'])}. {GQ_CHOICES}",
+        seen=f"Over σ={span(last['sigma'].values, 'g')} we get {verdicts(rates)}. From the least σ to the greatest, √T times the error "
+        f"goes from {constant[0]:.2f} to {constant[-1]:.2f}, and the value from {value[0]:.2f} to {value[-1]:.2f}. The uniform "
+        f"policy's value is {uniform:.2f} and the best is {best:.2f}; five random features limit what any σ can reach.",
+    )

@@ -1,0 +1,171 @@
+"""What the driver runs, against plain loops over the public equations on the same samples."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import assert_close, assert_follows, untidy
+
+import ac_gq_jax
+from ac_gq_jax import actor_critic as ac
+from ac_gq_jax import greedy_gq as gq
+from ac_gq_jax import mdp as mdps
+from ac_gq_jax.actor_critic.approximation import worst_approximation_error
+from ac_gq_jax.algorithm import BLOCK
+from ac_gq_jax.api.dataset import Grid
+from ac_gq_jax.api.runs import make_plan
+from ac_gq_jax.mdp.alias import split_word
+from ac_gq_jax.sweep.programs import START_STREAM, STEP_STREAM, run_key
+
+pytestmark = pytest.mark.usefixtures("x64")
+NAME = np.zeros(2, np.uint32)
+
+
+def first_run(family, settings, ticks):
+    """Return the plan, algorithm, knobs, first state and random numbers of a sweep's first run."""
+    plan = make_plan(family, settings)
+    [cell] = Grid(plan).cells()
+    algorithm, knobs = jax.tree.map(jnp.asarray, (plan.algorithm(plan.shape(cell)), plan.knobs(cell)))
+    blocks = [algorithm.draw(jax.random.fold_in(run_key(NAME, STEP_STREAM), b)) for b in range(ticks // BLOCK + 1)]
+    return plan, algorithm, knobs, jax.jit(algorithm.start)(knobs, run_key(NAME, START_STREAM)), jnp.concatenate(blocks)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"radius": 1.2, "sampling": "iid"},
+        {"variant": "minibatch", "batch": 7},
+        {"variant": "nested", "batch": 2, "inner_steps": 3, "outer_batch": 4},
+        {"variant": "nested", "batch": 2, "inner_steps": 3, "outer_batch": 4, "nested_omega": "printed"},
+        {"variant": "vr", "batch": 5},
+    ],
+    ids=str,
+)
+def test_greedy_gq_variants(options):
+    updates, alpha, beta = 40, 0.1, 0.3
+    steps = {"alpha": alpha, "beta": beta, "alpha_power": 0, "beta_power": 0}
+    settings = {"mdp": untidy(0), "horizons": updates, "seeds": 8, "sigma": 2, "iterates": True} | steps | options
+    plan, algorithm, _, state, words = first_run("gq", settings, 10 * updates)
+    problem, words, position = gq.make_problem(plan.mdp, 0.95, sigma=2), iter(words), state.position
+    variant, radius, batch = options.get("variant"), options.get("radius", np.inf), options.get("batch", 1)
+    draw = jax.jit(lambda position, word: algorithm.sampler.transition(algorithm.sampler.pick(position, word)))
+    both = jax.jit(
+        lambda w, x: jnp.array([f(problem, gq.Weights(*w), x) for f in (gq.theta_direction, gq.omega_direction)])
+    )
+
+    def take(count):
+        nonlocal position
+        for _ in range(count):
+            sample = draw(position, next(words))
+            position = sample.next_state
+            yield sample
+
+    def mean(weights, samples):
+        return np.mean([both(weights, sample) for sample in samples], 0)
+
+    w, rates, thetas = np.array([gq.project(jnp.ones(3), radius), np.zeros(3)]), np.array([[alpha], [beta]]), []
+    for t in range(updates):
+        thetas.append(w[0].copy())
+        if variant == "nested":
+            before = w.copy()
+            for _ in range(3):
+                w[1] += beta * mean(w, take(2))[1]
+            w[0] += alpha * mean(before if "nested_omega" in options else w, take(4))[0]
+        elif variant == "vr":
+            if t % batch == 0:
+                anchor, stored = w.copy(), list(take(batch))
+            sample = stored[split_word(next(words), jnp.array(batch))[0]]
+            w += rates * (both(w, sample) - both(anchor, sample) + mean(anchor, stored))
+        elif variant == "minibatch":
+            w += rates * mean(w, take(batch))
+        else:
+            w = np.array(gq.update(problem, gq.Weights(*w), *take(1), alpha=alpha, beta=beta, radius=radius))
+
+    result = ac_gq_jax.run("gq", **settings).isel(horizon=0, seed=0)
+    assert_close(result["theta_curve"].values, np.array(thetas))
+    assert_close(result["final_theta"].values, w[0])
+    assert_close(result["output_theta"].values, thetas[int(result["output_step"])])
+    errors = np.sum(np.array(jax.vmap(lambda theta: gq.objective_gradient(problem, theta))(np.array(thetas))) ** 2, -1)
+    assert result["grad_norm_sq"] == pytest.approx(errors.mean())
+    assert (result["projected_share"] > 0) == (radius < np.inf)
+
+
+def test_nested_loop_with_exact_means_is_gradient_descent():
+    exact = {"variant": "nested", "batch": np.inf, "outer_batch": np.inf, "inner_steps": 2000}
+    result = ac_gq_jax.run("gq", mdp=untidy(0), horizons=1, seeds=8, alpha=0.1, **exact)
+    descent = 1 - 0.05 * gq.objective_gradient(gq.make_problem(untidy(0), 0.95), jnp.ones(3))
+    assert_close(result["final_theta"].values[0, 0], descent)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"depth": 1, "widths": 8, "radius": 0.5, "sampling": "iid", "objective": "cost"},
+        {"depth": 3, "widths": 130, "radius": 3, "activation": "gelu"},  # updates kept as thin factors
+        {"mdp": "garnet:34,2,3", "widths": 8, "activation": "elu", "inner_steps": 3},  # row look-ups and rollouts
+        {"critic": "linear", "actor": "network", "radius": 0.5},
+    ],
+    ids=str,
+)
+def test_actor_critic(options):
+    inner = options.get("inner_steps", 1)
+    ticks, settings = 300, {"mdp": untidy(0), "horizons": 300 // inner, "seeds": 1, "dtype": "float64"} | options
+    plan, algorithm, knobs, state, noise = first_run("ac", settings | {"beta": 3}, ticks)
+    mdp, actor, key = plan.mdp, algorithm.actor, algorithm.keys(run_key(NAME, START_STREAM))[0]
+    shape = {
+        "width": options.get("widths"),
+        "depth": options.get("depth", 2),
+        "activation": options.get("activation", "tanh"),
+    }
+    critic = ac.make_linear_critic(mdp.features) if "critic" in options else ac.make_critic(key, mdp.features, **shape)
+
+    def step(carry, tick):
+        weights, theta, position = carry
+        now = state._replace(laws=algorithm.solve_laws(ac.policy(actor, theta)), position=position)
+        sample, pair = algorithm.sample(now, noise[tick], tick)
+        alpha, q = knobs.alpha * ((tick + 1) % inner == 0), ac.q_value(critic, weights, *pair)
+        weights = ac.update_critic(critic, weights, sample, gamma=0.8, beta=knobs.beta, radius=knobs.radius)
+        return (weights, ac.update_actor(actor, theta, pair, q, gamma=0.8, alpha=alpha), sample.next_state), (
+            weights,
+            theta,
+        )
+
+    (weights, theta, _), (_, thetas) = jax.lax.scan(
+        step, (critic.initial, state.theta, state.position), jnp.arange(ticks)
+    )
+    result = ac_gq_jax.run("ac", **settings, beta=3, records=ticks).squeeze(["width", "horizon", "seed"])
+    assert_close(result["final_theta"].values, theta, atol=1e-8)
+    assert result["final_distance"] == pytest.approx(
+        np.sqrt(sum(np.sum((a - b) ** 2) for a, b in zip(weights, critic.initial, strict=True)))
+    )
+    errors = jax.jit(jax.vmap(lambda theta: ac.actor_error(mdp, actor, theta, 0.8)))(thetas)[::inner]
+    assert result["delta_v"] == pytest.approx(errors.mean())
+    first = ac.critic_error(mdp, ac.policy(actor, state.theta), ac.q_table(critic, critic.initial), 0.8)
+    assert result["delta_q_curve"][0] == pytest.approx(first)
+    assert (result["projected_share"] > 0) == ("radius" in options)
+
+
+@pytest.mark.parametrize("actor", ["table", "network"])  # a kept occupancy, and the rollout
+def test_actor_critic_samples_follow_the_exact_laws(actor):
+    settings = {"mdp": untidy(0), "horizons": 1, "sampling": "iid", "critic": "linear", "actor": actor}
+    plan, algorithm, _, state, noise = first_run("ac", settings, 40_000)
+    mdp = plan.mdp
+    sample, pair = jax.jit(jax.vmap(lambda u, t: algorithm.sample(state, u, t)))(noise, jnp.arange(len(noise)))
+    law = mdps.stationary_law(mdp, mdp.behaviour)[..., None, None] * mdp.transition[..., None] * mdp.behaviour
+    assert_follows((sample.state, sample.action, sample.next_state, sample.next_action), law)
+    assert_follows(pair, mdps.occupancy(mdp, mdp.behaviour, 0.8))
+
+
+def test_kernel_gap_falls_with_width_and_vanishes_in_the_limit():
+    result = ac_gq_jax.run("ac", widths=[8, 512, np.inf], depth=1, horizons=200, kernel_gap=True)
+    narrow, wide, infinite = result["kernel_gap"].mean(["seed", "horizon"]).values
+    assert narrow > 4 * wide > 0 and infinite < 1e-6
+
+
+@pytest.mark.parametrize("radius", [0.0, 1.0, 10.0])
+def test_epsilon_of_a_table(radius):
+    # The worst target is (3, 3, 0), and the best point of the ball moves its two large entries alike.
+    targets = jnp.array([[1.0, 0, 0], [3, 3, 0], [0, 0, 2]])
+    found = worst_approximation_error(lambda w: w, jnp.zeros(3), radius, targets, jnp.ones(3, bool))
+    assert found == pytest.approx(max(3 - radius / np.sqrt(2), 0), abs=0.01)

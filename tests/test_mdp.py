@@ -1,0 +1,85 @@
+"""Exact solutions against their definitions, and samplers against exact laws."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import assert_follows, untidy
+
+from ac_gq_jax import mdp as mdps
+from ac_gq_jax.mdp import resolvent
+from ac_gq_jax.mdp.alias import make_alias_sampler, random_words
+from ac_gq_jax.mdp.exact import state_chain
+
+pytestmark = pytest.mark.usefixtures("x64")
+KEYS = 40_000
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_exact_solutions_match_their_series(seed):
+    mdp, gamma = untidy(seed), 0.7
+    chain, reward = np.array(state_chain(mdp, mdp.behaviour)), (mdp.transition * mdp.reward).sum(-1)
+    series = sum(gamma**t * np.linalg.matrix_power(chain, t) for t in range(100))
+    values = series @ (mdp.behaviour * reward).sum(-1)
+    np.testing.assert_allclose(mdps.state_values(mdp, mdp.behaviour, gamma), values)
+    np.testing.assert_allclose(mdps.q_values(mdp, mdp.behaviour, gamma), reward + gamma * mdp.transition @ values)
+    np.testing.assert_allclose(mdps.occupancy(mdp, mdp.behaviour, gamma).sum(-1), mdp.start @ series)
+    np.testing.assert_allclose(mdps.stationary_law(mdp, mdp.behaviour).sum(-1), np.linalg.matrix_power(chain, 500)[0])
+
+
+@pytest.mark.parametrize("floor", [0.0, 0.3])
+def test_optimal_values_match_value_iteration(floor):
+    mdp, values = untidy(0), np.zeros(4)
+    for _ in range(400):
+        q = (mdp.transition * (mdp.reward + 0.9 * values)).sum(-1)
+        values = (1 - floor) * q.max(-1, where=mdp.available, initial=-np.inf) + floor * q.mean(-1, where=mdp.available)
+    np.testing.assert_allclose(mdps.optimal_values(mdp, 0.9, floor=floor), values)
+
+
+@pytest.mark.parametrize(("stay", "rate", "time"), [(0.5, 0, 1), (0.95, 0.9, 7), (0.0, 1, np.inf)])
+def test_mixing_of_two_states(stay, rate, time):
+    mdp = mdps.make_mdp(np.array([[[stay, 1 - stay]], [[1 - stay, stay]]]), np.zeros((2, 1)))
+    assert mdps.mixing(mdp, mdp.behaviour) == pytest.approx((rate, time))
+
+
+def test_built_in_problems():
+    assert ((mdps.garnet(8, 10, 5).transition > 0).sum(-1) == 5).all()
+    lake = mdps.frozen_lake()
+    assert (lake.transition[[5, 7, 11, 12, 15], :, 0] == 1).all()
+    assert mdps.stationary_law(lake, lake.behaviour).min() > 0
+    for spec in ("gaussian:4", "uniform:4", "one-hot"):
+        np.testing.assert_allclose(np.linalg.norm(mdps.make_features(lake, spec, bias=True), axis=-1), 1)
+
+
+def joint_law(mdp):
+    return np.array(mdps.stationary_law(mdp, mdp.behaviour))[..., None] * mdp.transition
+
+
+def test_plain_samplers_follow_the_exact_laws():
+    mdp, keys = untidy(0), jax.random.split(jax.random.key(0), KEYS)
+    iid = jax.jit(jax.vmap(lambda key: mdps.sample_iid(key, mdp, mdp.behaviour)))(keys)
+    assert_follows((iid.state, iid.action, iid.next_state, iid.next_action), joint_law(mdp)[..., None] * mdp.behaviour)
+    np.testing.assert_array_equal(iid.reward, mdp.reward[iid.state, iid.action, iid.next_state])
+    pairs = jax.jit(jax.vmap(lambda key: mdps.sample_rollout(key, mdp, mdp.behaviour, 0.6)))(keys)
+    assert_follows(pairs, 0.4 * mdps.occupancy(mdp, mdp.behaviour, 0.6))
+
+
+@pytest.mark.parametrize("sampling", ["iid", "markov"])
+def test_alias_sampler_follows_the_exact_law(sampling):
+    mdp = untidy(1)
+    sampler = jax.tree.map(jnp.asarray, make_alias_sampler(mdp, sampling))
+    drawn = jax.vmap(lambda word: sampler.transition(sampler.pick(jnp.uint32(1), word)))(
+        random_words(jax.random.key(0), KEYS)
+    )
+    law = joint_law(mdp) * (1 if sampling == "iid" else np.eye(4)[1][:, None, None])
+    assert_follows((drawn.state, drawn.action, drawn.next_state), law / law.sum())
+
+
+def test_a_changed_row_keeps_both_inverses():
+    mdp, row = untidy(0), np.array([0.1, 0.2, 0.3, 0.4])
+    before = state_chain(mdp, mdp.behaviour)
+    after, change = before.at[2].set(row), row - before[2]
+    kept = resolvent.change_row(resolvent.discounted_inverse(before, 0.9), 2, 0.9 * change)
+    np.testing.assert_allclose(kept, resolvent.discounted_inverse(after, 0.9))
+    kept = resolvent.change_row(resolvent.stationary_inverse(before, mdp.start), 2, change)
+    np.testing.assert_allclose(mdp.start @ kept, np.linalg.matrix_power(after, 500)[0])

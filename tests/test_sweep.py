@@ -1,0 +1,164 @@
+"""The driver: independence of batches and cuts, recording, compilation, checkpoints and other platforms."""
+
+import errno
+
+import jax
+import numpy as np
+import pytest
+import xarray as xr
+from support import ROOT
+
+from ac_gq_jax import InputError, fit_rates, run
+from ac_gq_jax.api.ac_plan import padded_sizes
+from ac_gq_jax.api.dataset import Grid
+from ac_gq_jax.api.runs import make_plan
+from ac_gq_jax.store import checkpoints, results
+from ac_gq_jax.sweep import devices, driver, programs
+from ac_gq_jax.sweep.strata import strata
+
+
+def assert_same(one, other):
+    xr.testing.assert_allclose(one.drop_vars("seed"), other.drop_vars("seed"), rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize(("horizon", "records"), [(1, 256), (7, 256), (257, 256), (1000, 1), (10**12, 256)])
+def test_strata_cover_the_run(horizon, records):
+    steps, weights = strata(horizon, records)
+    assert len(steps) == min(horizon, records) and (np.diff(steps) > 0).all() and 0 <= steps[0] <= steps[-1] < horizon
+    assert weights.min() > 0 and weights @ steps == pytest.approx((horizon - 1) / 2, abs=0.5, rel=1e-9)
+
+
+def test_strata_match_every_step():
+    some, every = (run("gq", horizons=5000, seeds=8, records=records) for records in (256, 5000))
+    np.testing.assert_allclose(some["grad_norm_sq"], every["grad_norm_sq"], rtol=0.01)
+    np.testing.assert_array_equal(some["final_theta"], every["final_theta"])
+
+
+@pytest.mark.parametrize("family", ["gq", "ac"])
+def test_a_seed_does_not_depend_on_the_others(family):
+    few, many = (run(family, horizons=[300, 700], seeds=seeds, dtype="float64") for seeds in (3, 29))
+    assert_same(few, many.isel(seed=slice(3)))
+    assert len(np.unique(many["final_value"][..., 0, :])) == 29
+
+
+def test_a_width_does_not_depend_on_the_others():
+    options = {"horizons": 500, "seeds": 2, "dtype": "float64"}
+    assert_same(run("ac", widths=64, **options), run("ac", widths=[5, 64, 128, "inf"], **options).sel(width=[64]))
+
+
+def test_listed_settings_become_dimensions():
+    swept = run("gq", horizons=300, seeds=8, sigma=[1, 3], alpha="0.5,1,2")
+    assert swept["grad_norm_sq"].dims == ("alpha", "sigma", "horizon", "seed") and len(fit_rates(swept)) == 12
+    alone = run("gq", horizons=300, seeds=8, sigma=3, alpha=0.5)
+    np.testing.assert_allclose(swept["grad_norm_sq"].sel(sigma=3, alpha=0.5), alone["grad_norm_sq"])
+
+
+@pytest.mark.parametrize("family", ["gq", "ac"])
+def test_both_precisions_agree(family):
+    single, double = (run(family, horizons=300, seeds=8, dtype=dtype) for dtype in ("float32", "float64"))
+    np.testing.assert_allclose(single["final_theta"], double["final_theta"], atol=1e-3)
+    assert (single["final_theta"] != double["final_theta"]).any() and not jax.config.jax_enable_x64
+
+
+def test_runs_side_by_side_equal_runs_alone(monkeypatch):
+    """An accelerator vmaps actor-critic, where a CPU does not."""
+    options = {"horizons": 300, "seeds": 2, "widths": [9, 128], "radius": [1, 30], "dtype": "float64"}
+    alone = run("ac", **options)
+    monkeypatch.setattr(driver, "batch_size", lambda job, mesh: 4 * mesh.size)
+    assert_same(alone, run("ac", **options))
+
+
+@pytest.mark.parametrize("family", ["gq", "ac"])
+def test_new_numbers_compile_nothing(family, caplog):
+    run(family, horizons=300, seeds=8)
+    with jax.log_compiles():
+        run(family, horizons=[77, 900], seeds=8, seed=5, alpha=0.3, beta_power=0.6, radius=25)
+    assert "Compiling" not in caplog.text
+
+
+def test_widths_share_a_program_only_when_that_is_cheaper():
+    assert padded_sizes([8, 16, 32], lambda m: m) == {8: 32, 16: 32, 32: 32}
+    assert padded_sizes([8, 16, 1024], lambda m: 1e5 * m**2) == {8: 16, 16: 16, 1024: 1024}
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
+@pytest.mark.parametrize("family", ["gq", "ac"])
+def test_an_interrupted_run_goes_on_to_the_same_bits(family, failure, tmp_path, monkeypatch):
+    options, out, saves = {"horizons": [300, 5000], "seeds": 4}, tmp_path / "run.nc", []
+    monkeypatch.setattr(checkpoints, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(driver, "CALL_SECONDS", 1e-3)
+    save = checkpoints.Checkpoints.save
+
+    def save_or_fail(self, key, arrays, now):
+        if key.startswith("1-") and arrays["tick"] > 2000 and not saves:
+            saves.append(None)
+            raise failure
+        saves and saves.append((key[0], int(arrays["tick"])))
+        save(self, key, arrays, now=now)
+
+    monkeypatch.setattr(checkpoints.Checkpoints, "save", save_or_fail)
+    with pytest.raises(type(failure)):
+        run(family, out=out, **options)
+    assert not out.exists()
+    resumed = run(family, out=out, **options)
+    assert saves[1][0] == "1" and saves[1][1] > 500, "it started again from the beginning"
+    monkeypatch.undo()
+    xr.testing.assert_identical(resumed, run(family, **options))
+    assert [path.name for path in tmp_path.iterdir()] == ["run.nc"]
+
+
+def test_a_finished_result_is_kept_and_can_be_run_again(tmp_path):
+    out, options = (
+        tmp_path / "run.nc",
+        {"horizons": 300, "seeds": 8, "mdp": {"transition": np.full((3, 2, 3), 1 / 3), "reward": np.eye(3, 2)}},
+    )
+    first = run("gq", out=out, restart=0.2, **options)
+    with pytest.raises(InputError, match="--force"):
+        run("gq", out=out, **options)
+    xr.testing.assert_identical(xr.load_dataset(out), first)
+    xr.testing.assert_equal(run("gq", config=out), first)
+    assert not run("gq", out=out, force=True, **options).equals(first)
+
+
+def test_cases_survive_a_file(tmp_path):
+    cases = {"σ <b>": run("gq", horizons=[30, 300], seeds=8, sigma=[2, 1]), "other": run("ac", horizons=50, seeds=2)}
+    cases["words"] = xr.Dataset({"text": ("row", ["ε", ""])}, attrs={"count": 2})
+    results.save(results.join_cases(cases), tmp_path / "cases.nc")
+    for label, case in results.split_cases(results.load(tmp_path / "cases.nc")).items():
+        xr.testing.assert_identical(case, cases[label])
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tests/stored").glob("*.nc")), ids=lambda path: path.name)
+def test_results_of_every_format_version_open(path):
+    stored = results.load(path)
+    for case in results.split_cases(stored).values() if "case" in stored.dims else [stored]:
+        assert all(np.isfinite(rate.slope) for rate in fit_rates(case))
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        *(("gq", {"variant": variant}) for variant in ("vanilla", "minibatch", "nested", "vr")),
+        ("ac", {"widths": 128, "sampling": "iid", "kernel_gap": True}),
+        ("ac", {"widths": "inf", "actor": "network"}),
+        (f"{ROOT}/examples/td0.py:TD0", {}),
+    ],
+)
+def test_sweeps_lower_for_accelerators(family, options, platform, x64):
+    plan, mesh = make_plan(family, options | {"dtype": "float32"}), devices.all_devices()
+    cell, lanes = Grid(plan).cells()[0], 2 * mesh.size
+    knobs = jax.tree.map(lambda value: np.full(lanes, value, np.float32), plan.knobs(cell))
+    arguments = (
+        plan.algorithm(plan.shape(cell)),
+        knobs._replace(horizon=np.full(lanes, 9)),
+        np.zeros((lanes, 2), np.uint32),
+    )
+    start, advance = programs.programs(mesh)
+    later = (start.eval_shape(*arguments), np.int64(0), np.zeros(programs.STOPS, np.int64), np.int64(1))
+    with jax.default_matmul_precision("highest"):
+        for program, given in ((start, arguments), (advance, arguments + later)):
+            assert (
+                "stablehlo.while" in program.trace(*given).lower(lowering_platforms=(platform,)).as_text()
+                or program is start
+            )
