@@ -24,6 +24,7 @@ from ac_gq_jax.mdp import MDP, mixing, q_values, stationary_law
 
 DEFAULT_RADIUS = 30.0
 POLICIES, DRAWS, FIT_STEPS, FIT_PAIRS = 3, 256, 150, 128
+BLOCK = 1024  # rows of a Jacobian at once
 NUDGE = 0.01  # of θ, for the derivatives of ŵ
 NOT_IMPLIED = "Section 2.5 says that positive policies imply this. They do not, but the theorem assumes it anyway."
 TRIED = f"The constants are the worst of {POLICIES} policies, and others may be worse."
@@ -175,10 +176,18 @@ def assumption_2_6(on: Setting) -> Result:
     return finding(met, "our choice of ŵ_θ is not smooth in θ", **seen)
 
 
-def _gram(critic: Critic, pairs: Array) -> Array:
-    gradient = partial(jax.grad(ac.q_value, 1), critic, critic.initial)
-    rows = jnp.hstack([layer.reshape(len(pairs), -1) for layer in jax.vmap(gradient)(*pairs.T)])
-    return rows.T @ rows
+def _jacobian_spectrum(critic: Critic, pairs: NDArray) -> NDArray:
+    """Return the squared singular values of ∇Q at w₀, in ascending order."""
+
+    @jax.jit
+    def gram(critic: Critic, pairs: Array) -> Array:
+        gradient = partial(jax.grad(ac.q_value, 1), critic, critic.initial)
+        rows = jnp.hstack([layer.reshape(len(pairs), -1) for layer in jax.vmap(gradient)(*pairs.T)])
+        return rows.T @ rows
+
+    return np.linalg.eigvalsh(
+        sum(np.asarray(gram(critic, pairs[at : at + BLOCK])) for at in range(0, len(pairs), BLOCK))
+    )
 
 
 @assumption(
@@ -193,12 +202,10 @@ def assumption_2_7(on: Setting) -> Result:
     sizes = {"weights": weights, "pairs": len(pairs)}
     if weights > len(pairs):
         return finding(False, f"{weights} weights and only {len(pairs)} pairs: some move of w leaves Q still", **sizes)
-    gram = quick_jit(_gram)
-    spectrum = np.linalg.eigvalsh(
-        sum(np.asarray(gram(critic, pairs[at : at + 1024])) for at in range(0, len(pairs), 1024))
-    )
-    regular = spectrum[0] > 1e-13 * spectrum[-1]
-    return finding(regular, "the Jacobian of Q is singular", **sizes, regularity=spectrum[0] ** 0.5 if regular else 0)
+    spectrum = _jacobian_spectrum(critic, pairs)
+    if spectrum[0] <= 1e-13 * spectrum[-1]:
+        return finding(False, "the Jacobian of Q is singular, to within rounding", **sizes)
+    return finding(True, "", **sizes, regularity=spectrum[0] ** 0.5)
 
 
 @assumption("ac.assumption-2.8", "‖p_t − μ′‖₁ ≤ Cρᵗ for every θ, start and t", gap=NOT_IMPLIED, note=TRIED)

@@ -54,6 +54,8 @@ def _policy_gradients(mdp: MDP, sigma: Array, thetas: Array, pairs: Array) -> Ar
 def assumption_3(on: Setting) -> Result:
     sharpness = on.sigma * np.maximum(on.feature_norm, 1)
     k1, k2 = policy_constants(sharpness)
+    if not np.isfinite(k2):
+        return finding(False, "σ‖φ‖ is so large that k₂ overflows")
     rng = np.random.default_rng(0)
     start, step = rng.standard_normal((2, DRAWS, on.mdp.features.shape[-1])) / sharpness
     pairs = rng.choice(np.argwhere(on.mdp.available), DRAWS)
