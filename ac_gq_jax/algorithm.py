@@ -46,7 +46,7 @@ class Algorithm(ABC):
     def snapshot(self, knobs: Knobs, state: Any) -> Any:
         """Return the small part of the state that the referee measures."""
 
-    def is_due(self, state: Any) -> Array | None:
+    def is_due(self, state: Any) -> Any:
         """Say whether `settle` must come before the next step, or return None if it never must."""
         return None
 

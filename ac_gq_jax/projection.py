@@ -1,4 +1,4 @@
-"""Projection onto a Euclidean ball, which both papers use."""
+"""A step, and the projection onto a Euclidean ball, as both papers use them."""
 
 from typing import Any, TypeVar
 
@@ -13,6 +13,11 @@ Tree = TypeVar("Tree")
 def squared_norm(tree: Any) -> Array:
     """Return the sum of the squares of every entry of a pytree."""
     return jnp.asarray(sum(jnp.sum(leaf * leaf) for leaf in jax.tree.leaves(tree)))
+
+
+def apply_step(weights: Tree, step: Tree) -> Tree:
+    """Return weights + step, in the weights' dtype."""
+    return optax.apply_updates(weights, step)  # type: ignore[arg-type, return-value]
 
 
 def shrinkage(distance_sq: Array, radius: ArrayLike) -> Array:

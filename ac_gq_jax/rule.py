@@ -19,7 +19,7 @@ from ac_gq_jax.mdp.exact import stationary_law
 from ac_gq_jax.mdp.model import MDP
 from ac_gq_jax.mdp.moves import Moves
 from ac_gq_jax.mdp.sampling import Transition, choose, transition_law
-from ac_gq_jax.projection import project, squared_norm
+from ac_gq_jax.projection import apply_step, project, squared_norm
 
 PREDICTED_STARTS = 16  # how many draws of a random start the prediction averages
 
@@ -150,9 +150,7 @@ class RuleAlgorithm(Algorithm):
         task = self.bound.task(knobs, tick)
         sample = self.sample(task, state, noise)
         direction = self.bound.floats(self.bound.rule.update(task, state.params, sample))
-        moved = optax.apply_updates(
-            state.params, optax.tree.mul(self.bound.step_sizes(knobs, direction, tick), direction)
-        )
+        moved = apply_step(state.params, optax.tree.mul(self.bound.step_sizes(knobs, direction, tick), direction))
         outside = squared_norm(moved) > knobs.radius**2
         return State(project(moved, knobs.radius), sample.next_state.astype(jnp.uint32), state.projected + outside)
 

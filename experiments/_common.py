@@ -9,8 +9,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from ac_gq_jax import Rate
+from ac_gq_jax.api.dataset import stored_mdp as stored_arrays
 from ac_gq_jax.api.settings import half_decades as half_decades
-from ac_gq_jax.mdp import MDP, make_mdp, optimal_values
+from ac_gq_jax.mdp import MDP, load_mdp, optimal_values
 from ac_gq_jax.report import span
 
 Cases = dict[str, xr.Dataset]
@@ -69,9 +70,7 @@ def slope_only(rates: Iterable[Rate], claimed: float | None = None) -> list[Rate
 
 def stored_mdp(case: xr.Dataset) -> MDP:
     """Return the MDP that a sweep ran on."""
-    return make_mdp(
-        case["transition"], case["reward"], **{n: case[n].values for n in ("start", "behaviour", "features")}
-    )
+    return load_mdp(stored_arrays(case))
 
 
 def value_range(case: xr.Dataset) -> tuple[float, float, float]:

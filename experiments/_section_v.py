@@ -13,7 +13,7 @@ from ac_gq_jax import Rate
 from ac_gq_jax import greedy_gq as gq
 from ac_gq_jax.mdp import MDP, Transition, stationary_law
 from ac_gq_jax.mdp.sampling import all_transitions
-from ac_gq_jax.report import COLOURS, Description, legend_below, panels, plot_band, span
+from ac_gq_jax.report import COLOURS, Description, legend_below, panels, plot_band
 from ac_gq_jax.runtime import cpu_options
 
 from ._common import GQ_CHOICES, Cases, settings, stored_mdp
@@ -21,7 +21,7 @@ from ._common import GQ_CHOICES, Cases, settings, stored_mdp
 SAMPLES = {"smoke": 960, "quick": 24_000, "full": 24_000}
 EARLY = 240
 RUNS, DRAWS, POINTS = 40, 100, 60
-STEPS = {"alpha": 0.1, "beta": 0.5, "alpha_power": 0, "beta_power": 0}
+STEPS: dict[str, Any] = {"alpha": 0.1, "beta": 0.5, "alpha_power": 0, "beta_power": 0}
 BATCH = 30  # the mini-batch's B, and the nested loop's M
 # name: (settings, samples in one update of θ)
 VARIANTS: dict[str, tuple[dict[str, Any], int]] = {
@@ -114,15 +114,15 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
         spread.plot(case["samples"], case["variance"].median("seed"), color=colour, ls=":")
     spread.plot([], [], color="black", ls=":", label="the true variance of $G$")
     by_batch = {1: "vanilla", BATCH: "mini-batch"} | {batch: f"B={batch}" for batch in BATCHES}
-    for colour, (batch, name) in zip((0, 3, 4, 1, 5), sorted(by_batch.items()), strict=True):
+    for shade, (batch, name) in zip((0, 3, 4, 1, 5), sorted(by_batch.items()), strict=True):
         if name in cases:
             errors = cases[name]["grad_norm_sq_curve"]
             plot_band(
-                cases[name]["samples"], errors, ax=batches, median=True, color=COLOURS[colour], label=f"$B={batch}$"
+                cases[name]["samples"], errors, ax=batches, median=True, color=COLOURS[shade], label=f"$B={batch}$"
             )
-    least.set(ylabel=r"$\min_{i\leq t}\|\nabla J(\theta_i)\|^2$", title="Least gradient so far")
-    spread.set(ylabel=r"mean of $\|G-\nabla J\|^2$", title="Spread of the update")
-    batches.set(ylabel=r"$\|\nabla J(\theta_t)\|^2$", title="Mini-batch sizes")
+    least.set(ylabel=r"$\min_{i\leq t}\|\nabla\, J(\theta_i)\|^2$", title="Least gradient so far")
+    spread.set(ylabel=r"mean of $\|G-\nabla\, J\,\|^2$", title="Spread of the update")
+    batches.set(ylabel=r"$\|\nabla\, J(\theta_t)\|^2$", title="Mini-batch sizes")
     for ax in (least, spread, batches):
         ax.set(xscale="log", yscale="log", xlabel="samples")
         legend_below(ax, ncols=3)
@@ -146,7 +146,8 @@ def describe(cases: Cases, problem: str) -> Description:
         return max(values) / min(values)
 
     others = [name.removeprefix("vanilla") for name in cases if name.startswith("vanilla, ")]
-    varied = f" With {', '.join(o[2:] for o in others)} in turn, the last factor is {span((ratio(o, end) for o in others), '.1f')}."
+    factors = ", ".join(f"{ratio(suffix, end):.1f} with {suffix[2:]}" for suffix in others)
+    varied = f" That last factor is {factors}."
     similar = [ratio(suffix, end) <= SIMILAR for suffix in ("", *others)]
     finding = (
         "reproduced"
@@ -155,17 +156,19 @@ def describe(cases: Cases, problem: str) -> Description:
         if any(similar)
         else "not reproduced under our choices"
     )
+    if not others and not similar[0]:
+        finding = "not seen with this one set of choices; the full profile varies them"
     printed = "nested as printed"
     return Description(
         claim="The three variants converge at much the same rate, and batches lower the variance of the update.",
-        settings=f"{problem} Markov sampling, α=0.1, β=0.5, B=30 for mini-batch, and M=30, T_c=10, B=5 for nested, whose "
-        f"θ moves with the ω just fitted. Medians of {RUNS} runs, with 5–95% bands. The spread is from {DRAWS} fresh "
-        f"draws. The paper's ‖G−∇J‖² is not centred, since G's mean is −∇J/2, so the true variance is drawn too. "
+        settings=f"{problem} Markov sampling, α=0.1, β=0.5, B=30 for mini-batch, and M=30, T_c=10, B=5 for nested, "
+        f"whose θ moves with the ω just fitted. Medians of {RUNS} runs, with 5–95% bands. The spread is from {DRAWS} "
+        "fresh draws. The paper's ‖G−∇J‖² is not centred, since G's mean is −∇J/2, so the true variance is drawn too. "
         f"The horizon and the other batch sizes are ours. {GQ_CHOICES}",
         seen=f"The least ‖∇J‖² so far is {listing('least_so_far', EARLY)} after {EARLY} samples, and "
         f"{listing('least_so_far')} after {end:,}: the variants differ by a factor of {ratio('', EARLY):.1f}, then "
-        f"{ratio('', end):.1f}.{varied * bool(others)} Taking a final factor under {SIMILAR} as the same rate, that claim is "
-        f"{finding}. The variance of G ends at {listing('variance')}."
+        f"{ratio('', end):.1f}.{varied * bool(others)} Taking a final factor under {SIMILAR} as the same rate, that "
+        f"claim is {finding}. The variance of G ends at {listing('variance')}."
         + (
             f" With ω as printed, the nested loop ends at {median(printed, 'least_so_far'):.2g}."
             if printed in cases

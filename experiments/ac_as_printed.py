@@ -46,15 +46,16 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
 def describe(cases: Cases, rates: list[Rate]) -> Description:
     lowest, _, best = value_range(cases["our default"])
     seen = " ".join(
-        f"With {label}, Δ_V has {verdicts(pick(rates, 'delta_v', label))}, Δ_Q has {verdicts(pick(rates, 'delta_q', label))}, "
-        f"and the value ends at {span([case['final_value'].isel(horizon=-1).mean().item()])}."
+        f"With {label}, Δ_V has {verdicts(pick(rates, 'delta_v', label))}, Δ_Q has "
+        f"{verdicts(pick(rates, 'delta_q', label))}, and the value ends at "
+        f"{span([case['final_value'].isel(horizon=-1).mean().item()])}."
         for label, case in cases.items()
     )
     return Description(
-        claim="The text divides the critic's output by √m a second time, and its actor descends V. The first may come from "
-        "our copy of the text, and needs checking against the published PDF.",
+        claim="The text divides the critic's output by √m a second time, and its actor descends V. The first may come "
+        "from our copy of the text, and needs checking against the published PDF.",
         settings=f"{size(cases['our default'])}. {AC_CHOICES}",
-        seen=f"{seen} The floor allows values from {span([lowest, best])}. Under the printed scaling a tanh critic outputs at "
-        f"most 1, where |Q*| reaches {cases['printed scaling']['q_star_max'].max().item():.2f}: the theorem's ε is then large, and its bound "
-        "still stands.",
+        seen=f"{seen} The floor allows values from {span([lowest, best])}. Under the printed scaling a tanh critic "
+        f"outputs at most 1, where |Q*| reaches {cases['printed scaling']['q_star_max'].max().item():.2f}: the "
+        "theorem's ε is then large, and its bound still stands.",
     )

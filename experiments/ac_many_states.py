@@ -1,5 +1,6 @@
 """Actor-critic, Section 2.4.1's regime: more state-action pairs than the critic has weights."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -34,9 +35,9 @@ def ring() -> MDP:
 
 
 def run(profile: str) -> Cases:
-    options, mdp = PROFILES[profile] | {"depth": 1}, ring()
-    runs = ac_gq.run("ac", mdp=mdp, **options)
-    last = ac_gq.run("ac", mdp=mdp, epsilon=True, records=8, **(options | {"horizons": options["horizons"][-1]}))
+    options, mdp = PROFILES[profile], ring()
+    sweep = partial(ac_gq.run, "ac", mdp=mdp, depth=1, **options)
+    runs, last = sweep(), sweep(horizons=options["horizons"][-1], epsilon=True, records=8)
 
     def jacobian(width: Any) -> Any:
         critic = ac.make_critic(jax.random.key(0), mdp.features, width=width, depth=1, max_width=max(options["widths"]))
@@ -77,12 +78,14 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     full = case["width"].values[case["jacobian_rank"] == case["width"] * case.sizes["feature"]]
     epsilon, values = case["epsilon"].mean("seed").values, case["final_value"].isel(horizon=-1).mean("seed").values
     return Description(
-        claim="With far more states than weights, Q(w) is one-to-one (Assumption 2.7), and Theorem 3.1 holds with its ε.",
-        settings=f"A ring of {case.sizes['state']} states and 3 actions, with a smooth reward and 4 inputs. The critic has depth "
-        f"1 and so 4m weights, m={span(case['width'].values, 'g')}, with a single 1/√m. {size(case)}. The rank counts singular "
-        f"values above {RANK_TOLERANCE:g} of the largest. The rest is as in ac-rate.",
+        claim="With far more states than weights, Q(w) is one-to-one (Assumption 2.7), and Theorem 3.1 holds with its "
+        "ε.",
+        settings=f"A ring of {case.sizes['state']} states and 3 actions, with a smooth reward and 4 inputs. The "
+        f"critic has depth 1 and so 4m weights, m={span(case['width'].values, 'g')}, with a single 1/√m. "
+        f"{size(case)}. The rank counts singular values above {RANK_TOLERANCE:g} of the largest. The rest is as in "
+        "ac-rate.",
         seen=f"The Jacobian has full column rank, which Assumption 2.7 needs, for m={span(full, 'g')}. ε goes from "
-        f"{epsilon[0]:.2g} at the least width to {epsilon[-1]:.2g} at the greatest. Δ_V: {verdicts(pick(rates, 'delta_v'))}. "
-        f"Δ_Q: {verdicts(pick(rates, 'delta_q'))}. The policies' values end at {span(values)}, from {span([uniform])}; the "
-        f"best is {best:.2f}.",
+        f"{epsilon[0]:.2g} at the least width to {epsilon[-1]:.2g} at the greatest. Δ_V: "
+        f"{verdicts(pick(rates, 'delta_v'))}. Δ_Q: {verdicts(pick(rates, 'delta_q'))}. The policies' values end at "
+        f"{span(values)}, from {span([uniform])}; the best is {best:.2f}.",
     )

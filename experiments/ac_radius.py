@@ -60,12 +60,13 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     distance, epsilon = (case[name].mean(["seed", "horizon"]).values for name in ("final_distance", "epsilon"))
     reached = case["radius"].values[distance > 0.95 * case["radius"].values]
     return Description(
-        claim="The errors level off at O(ε), where ε is the sup-norm error of the best critic in the ball. Citing Tian, "
-        "Paschalidis and Olshevsky's work on neural TD, the paper adds that the critic moves to the ball's boundary.",
-        settings=f"Radius {span(case['radius'].values, 'g')}, {size(case)}. ε is that of the best critic that a search finds, at "
-        f"the worst recorded policy. The fit takes the radii at which the error is over {DOMINATES} times the largest ball's. "
-        f"{AC_CHOICES}",
-        seen=f"ε goes from {epsilon[0]:.2g} to {epsilon[-1]:.2g}. Against 1/ε, the floor of Δ_Q has {verdicts(rates)}; −1 is the "
-        f"bound's, and −2 a floor of ε². The critic ends within 5% of the boundary for radius {span(reached, 'g')}. In the "
-        f"largest ball it moves {distance[-1]:.1f}.",
+        claim="The errors level off at O(ε), where ε is the sup-norm error of the best critic in the ball. Citing "
+        "Tian, Paschalidis and Olshevsky's work on neural TD, the paper adds that the critic moves to the ball's "
+        "boundary.",
+        settings=f"Radius {span(case['radius'].values, 'g')}, {size(case)}. ε is that of the best critic that a "
+        f"search finds, at the worst recorded policy. The fit takes the radii at which the error is over {DOMINATES} "
+        f"times the largest ball's. {AC_CHOICES}",
+        seen=f"ε goes from {epsilon[0]:.2g} to {epsilon[-1]:.2g}. Against 1/ε, the floor of Δ_Q has "
+        f"{verdicts(rates)}; −1 is the bound's, and −2 a floor of ε². The critic ends within 5% of the boundary for "
+        f"radius {span(reached, 'g')}. In the largest ball it moves {distance[-1]:.1f}.",
     )

@@ -24,7 +24,9 @@ ERRORS = ("delta_v", "delta_q")
 def run(profile: str) -> Cases:
     options = PROFILES[profile]
     cases = {label: ac_gq.run("ac", sampling=sampling, **options) for label, sampling in SAMPLINGS.items()}
-    return cases | {CONTROL: ac_gq.run("ac", alpha_power=1, beta_power=1, **(options | {"depth": 2, "predict": False}))}
+    return cases | {
+        CONTROL: ac_gq.run("ac", alpha_power=1, beta_power=1, horizons=options["horizons"], seeds=options["seeds"])
+    }
 
 
 def judge(cases: Cases) -> list[Rate]:

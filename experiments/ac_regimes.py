@@ -102,14 +102,14 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         for row in rows
     ]
     return Description(
-        claim="Table 1 lists earlier analyses by timescales, loops, sampling, critic and radius, with their rates. For the "
-        "first row the table has T^−0.4 and the text T^−¼.",
-        settings="Each regime is a setting of this paper's update, and not the cited paper's whole algorithm, so it gets no "
-        "verdict. Two timescales: α=T^−0.6, β=3T^−0.4. Double loop: 10 critic steps for each actor step, at depth 1; T counts "
-        f"the actor's. Shrinking ball: radius 240/√m. {size(cases['single loop, deep'])}; the slopes in m are at "
-        f"{size(cases['single loop, deep, by width'])}. {AC_CHOICES}",
+        claim="Table 1 lists earlier analyses by timescales, loops, sampling, critic and radius, with their rates. "
+        "For the first row the table has T^−0.4 and the text T^−¼.",
+        settings="Each regime is a setting of this paper's update, and not the cited paper's whole algorithm, so it "
+        "gets no verdict. Two timescales: α=T^−0.6, β=3T^−0.4. Double loop: 10 critic steps for each actor step, at "
+        f"depth 1; T counts the actor's. Shrinking ball: radius 240/√m. {size(cases['single loop, deep'])}; the "
+        f"slopes in m are at {size(cases['single loop, deep, by width'])}. {AC_CHOICES}",
         seen=f"In T, Δ_V has {verdicts(pick(_along(rates, 'horizon'), 'delta_v'))} and Δ_Q "
-        f"{verdicts(pick(_along(rates, 'horizon'), 'delta_q'))}. In m, Δ_V has {verdicts(_along(rates, 'width'))}: each bound is a "
-        "sum, and its term in m need not be the one that shows.",
+        f"{verdicts(pick(_along(rates, 'horizon'), 'delta_q'))}. In m, Δ_V has {verdicts(_along(rates, 'width'))}: "
+        "each bound is a sum, and its term in m need not be the one that shows.",
         table=table,
     )

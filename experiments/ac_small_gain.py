@@ -1,5 +1,7 @@
 """Actor-critic, Section 4.2: how the actor's and the critic's step sizes interact."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.colors import LogNorm, Normalize
@@ -18,7 +20,7 @@ PROFILES = {
     "full": (100_000, 16, half_decades(3, 5.5)),
 }
 ALPHAS, BETAS = (0.1, 1, 10, 100), (0.3, 1, 3, 10, 30)
-PAIRS = {"α=β=1/√T": {"beta": 1}, "α=1/√T, β=10/√T": {"beta": 10}}
+PAIRS: dict[str, dict[str, Any]] = {"α=β=1/√T": {"beta": 1}, "α=1/√T, β=10/√T": {"beta": 10}}
 MAPS = {
     "delta_v": r"$\Delta_V$",
     "delta_q": r"$\Delta_Q$, against the true $Q^*$",
@@ -80,16 +82,19 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
 
 def describe(cases: Cases, rates: list[Rate]) -> Description:
     value, (_, uniform, best) = _mean(cases, "final_value"), value_range(cases["map"])
-    top = value.isel(value.argmax(...))  # type: ignore[arg-type]
+    top = value.isel(value.argmax(...))
     slopes = " ".join(
-        f"With {label}, Δ_V has {verdicts(pick(rates, 'delta_v', label))} and Δ_Q {verdicts(pick(rates, 'delta_q', label))}."
+        f"With {label}, Δ_V has {verdicts(pick(rates, 'delta_v', label))} and Δ_Q "
+        f"{verdicts(pick(rates, 'delta_q', label))}."
         for label in PAIRS
     )
     return Description(
-        claim="The actor's and the critic's errors feed each other, and both fall if the gain around that loop is small. "
-        "The proof takes equal steps; its gain is small only if the actor's step is small beside the critic's.",
-        settings=f"The maps are means at {size(cases['map'])}. The slopes are over {size(cases[next(iter(PAIRS))])}. {AC_CHOICES}",
+        claim="The actor's and the critic's errors feed each other, and both fall if the gain around that loop is "
+        "small. The proof takes equal steps; its gain is small only if the actor's step is small beside the critic's.",
+        settings=f"The maps are means at {size(cases['map'])}. The slopes are over {size(cases[next(iter(PAIRS))])}. "
+        f"{AC_CHOICES}",
         seen=f"{slopes} The best mean value on the map is {top.item():.2f}, at α√T={top['alpha'].item():g} and "
-        f"β√T={top['beta'].item():g}; the floor allows {best:.2f}, and the uniform policy has {span([uniform])}. The fastest actor reaches "
-        f"{span(value.isel(alpha=-1).values)}: a small Δ_V means a flat point, which need not be a good one.",
+        f"β√T={top['beta'].item():g}; the floor allows {best:.2f}, and the uniform policy has {span([uniform])}. The "
+        f"fastest actor reaches {span(value.isel(alpha=-1).values)}: a small Δ_V means a flat point, which need not "
+        "be a good one.",
     )

@@ -122,11 +122,14 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     identity, towards = cases["identity"], TARGET - POINT
     deep, widths = identity["deep"].median("seed").values, identity["width"].values
     return Description(
-        claim="For a linear critic, the mean TD step and −∇N/2 have the same inner product with the way to the solution.",
-        settings=f"A ring of three states with one action, γ={GAMMA:g}, and a Q* that the critic can represent. The error is at "
-        f"{identity.sizes['seed']} random points at distance 1, in float64; the deep critic has tanh units, one-hot inputs "
-        "and a single 1/√m. Random directions understate the worst case, which ac-width measures.",
+        claim="For a linear critic, the mean TD step and −∇N/2 have the same inner product with the way to the "
+        "solution.",
+        settings=f"A ring of three states with one action, γ={GAMMA:g}, and a Q* that the critic can represent. The "
+        f"error is at {identity.sizes['seed']} random points at distance 1, in float64; the deep critic has tanh "
+        "units, one-hot inputs and a single 1/√m. Random directions understate the worst case, which ac-width "
+        "measures.",
         seen=f"The two arrows are {angle:.0f}° apart, and their inner products are {descent @ towards:.4f} and "
-        f"{step @ towards:.4f}. For the linear critic the sides of Eq 14 differ by at most {identity['linear'].max().item():.1e} "
-        f"of their size. For a deep one the median goes from {deep[0]:.1e} at m={widths[0]:g} to {deep[-1]:.1e} at m={widths[-1]:g}.",
+        f"{step @ towards:.4f}. For the linear critic the sides of Eq 14 differ by at most "
+        f"{identity['linear'].max().item():.1e} of their size. For a deep one the median goes from {deep[0]:.1e} at "
+        f"m={widths[0]:g} to {deep[-1]:.1e} at m={widths[-1]:g}.",
     )

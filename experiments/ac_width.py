@@ -67,7 +67,8 @@ def curvature(case: xr.Dataset, depth: int, widths: tuple[int, ...], seeds: int)
 
 
 def run(profile: str) -> Cases:
-    (widths, seeds, runs), cases = PROFILES[profile], {}
+    widths, seeds, runs = PROFILES[profile]
+    cases: Cases = {}
     for depth, some in widths.items():
         case = ac_gq.run("ac", depth=depth, widths=some, horizons=HORIZON, seeds=runs, records=63, kernel_gap=True)
         cases |= {f"runs, depth={depth}": case, f"curvature, depth={depth}": curvature(case, depth, some, seeds)}
@@ -99,12 +100,15 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     seen = {name: verdicts([rate for rate in rates if rate.quantity == name]) for name in TITLES}
     seeds = {key.split(",")[0]: case.sizes["seed"] for key, case in cases.items()}
     return Description(
-        claim="The bound's term Õ(1/√m) comes from Lemma C.1: the critic's Hessian is Õ(1/√m) while its gradient is O(1).",
-        settings="The Hessian and the gradient are those of one pair, at the first weights; one-hot pairs are all alike. The "
-        f"residual is the worst that gradient ascent finds at distance {BALL:g} ({seeds['curvature']} seeds). The kernel gap "
-        "is our own diagnostic: the root mean square difference from an infinite-width critic that starts from the same "
-        f"table and is fed the same transitions (T={HORIZON:,}, {seeds['runs']} seeds). {AC_CHOICES}",
+        claim="The bound's term Õ(1/√m) comes from Lemma C.1: the critic's Hessian is Õ(1/√m) while its gradient is "
+        "O(1).",
+        settings="The Hessian and the gradient are those of one pair, at the first weights; one-hot pairs are all "
+        f"alike. The residual is the worst that gradient ascent finds at distance {BALL:g} ({seeds['curvature']} "
+        "seeds). The kernel gap is our own diagnostic: the root mean square difference from an infinite-width critic "
+        f"that starts from the same table and is fed the same transitions (T={HORIZON:,}, {seeds['runs']} seeds). "
+        f"{AC_CHOICES}",
         seen=f"Hessian: {seen['hessian_norm']}. Splitting residual: {seen['splitting_residual']}. Kernel gap: "
-        f"{seen['kernel_gap']}. Δ_V and Δ_Q themselves have {seen['delta_v']} and {seen['delta_q']}; they get no verdict, "
-        f"because the term in T dominates them and leaves 1/√m slack. The control ‖∇Q‖ has {seen['gradient_norm']}.",
+        f"{seen['kernel_gap']}. Δ_V and Δ_Q themselves have {seen['delta_v']} and {seen['delta_q']}; they get no "
+        "verdict, because the term in T dominates them and leaves 1/√m slack. The control ‖∇Q‖ has "
+        f"{seen['gradient_norm']}.",
     )

@@ -74,9 +74,10 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
 def describe(cases: Cases, rates: list[Rate]) -> Description:
     needs = ", ".join(f"ε^{span([1 / rate.slope], '.1f')} ({rate.label})" for rate in rates)
     return Description(
-        claim="Up to logarithms, all four variants reach a mean ‖∇J‖² of ε with ε^−2 samples: a slope of −½ in samples.",
-        settings=f"G(10,5,10,5), Markov sampling, {next(iter(cases.values())).sizes['seed']} seeds. Vanilla: T=k², steps 1/k. "
-        "Mini-batch: T=B=k, steps 0.5. Nested: T=B=M=k, T_c=⌈ln k⌉, steps 0.5. Variance-reduced: T=k², M=k, steps 0.1. "
-        f"The schedules are ours, and they set the slope. {GQ_CHOICES}",
+        claim="Up to logarithms, all four variants reach a mean ‖∇J‖² of ε with ε^−2 samples: a slope of −½ in "
+        "samples.",
+        settings=f"G(10,5,10,5), Markov sampling, {next(iter(cases.values())).sizes['seed']} seeds. Vanilla: T=k², "
+        "steps 1/k. Mini-batch: T=B=k, steps 0.5. Nested: T=B=M=k, T_c=⌈ln k⌉, steps 0.5. Variance-reduced: T=k², "
+        f"M=k, steps 0.1. The schedules are ours, and they set the slope. {GQ_CHOICES}",
         seen=f"The four have {verdicts(rates)}, so the samples needed grow as {needs}.",
     )

@@ -36,7 +36,7 @@ def lazy_chain(stay: float) -> MDP:
 
 
 def run(profile: str) -> Cases:
-    options = PROFILES[profile] | {"features": "gaussian:5", "predict": True}
+    options: dict[str, Any] = PROFILES[profile] | {"features": "gaussian:5", "predict": True}
     return {
         f"{name}, stay={stay:g}": ac_gq.run("gq", mdp=lazy_chain(stay), sampling=sampling, **options)
         for sampling, name in SAMPLINGS.items()
@@ -63,7 +63,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
         times, measured, predicted = _scaled(cases, name)
         plot_band(times, measured, ax=ax, color=colour, marker=marker, ls="none", label=f"{name}, measured")
         ax.plot(times, predicted, color=colour, label=f"{name}, predicted")
-    ax.set(xscale="log", xlabel="mixing time (steps)", ylabel=r"$\sqrt{T}\,\cdot$ time average of $\|\nabla J\|^2$")
+    ax.set(xscale="log", xlabel="mixing time (steps)", ylabel=r"$\sqrt{T}\,\cdot$ time average of $\|\nabla\, J\,\|^2$")
     ax.set(title="The price of slow mixing", ylim=(0, None))
     legend_below(ax, ncols=2)
     return figure
@@ -83,10 +83,12 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     )
     return Description(
         claim="Markov sampling multiplies the bound by the mixing time, and keeps its 1/√T.",
-        settings=f"G(10,5,10,5), made to stay put with probability {span(STAYS, 'g')}, with rewards from −2 to 2 by state. "
-        f"α=β=1/√T, {size(next(iter(cases.values())))}. The mixing time is to within 1/4 in total variation. {GQ_CHOICES}",
+        settings=f"G(10,5,10,5), made to stay put with probability {span(STAYS, 'g')}, with rewards from −2 to 2 by "
+        f"state. α=β=1/√T, {size(next(iter(cases.values())))}. The mixing time is to within 1/4 in total variation. "
+        f"{GQ_CHOICES}",
         seen=f"Markov sampling multiplies the error by {cost[0]:.2f} at a mixing time of {times[0]:g}, and by "
-        f"{cost[-1]:.2f} at {times[-1]:g}. Measured over predicted is {span(ratios)}. The table gives √T times the error.",
+        f"{cost[-1]:.2f} at {times[-1]:g}. Measured over predicted is {span(ratios)}. The table gives √T times the "
+        "error.",
         table=[
             {"mixing time": f"{t:g}"} | {name: f"{values[i]:.2f}" for name, values in columns.items()}
             for i, t in enumerate(times)

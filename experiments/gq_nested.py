@@ -23,8 +23,8 @@ from ._common import (
 
 # seeds, and the largest k of T=B=M=k
 PROFILES = {"smoke": (16, 64), "quick": (16, 256), "full": (48, 1024)}
-NESTED = {"variant": "nested", "alpha": 0.5, "beta": 0.5, "alpha_power": 0, "beta_power": 0}
-EXACT = {"batch": np.inf, "outer_batch": np.inf, "inner_steps": 40}
+NESTED: dict[str, Any] = {"variant": "nested", "alpha": 0.5, "beta": 0.5, "alpha_power": 0, "beta_power": 0}
+EXACT: dict[str, Any] = {"batch": np.inf, "outer_batch": np.inf, "inner_steps": 40}
 DECAYS = (2, 4, 6, 8, 10)  # values of κT_c
 
 
@@ -37,8 +37,8 @@ def run(profile: str) -> Cases:
     sizes = [largest >> shift for shift in range(4, -1, -1)]
     cases = {
         "T": sweep(horizons=[4 * size for size in sizes]),
-        "B": sweep(horizons=largest, batch=(2, 4, 8, 16, 32)),
-        "M": sweep(horizons=largest, outer_batch=(16, 32, 64, 128, 256)),
+        "B": sweep(horizons=4 * largest, batch=(2, 4, 8, 16, 32), inner_steps=10),
+        "M": sweep(horizons=4 * largest, outer_batch=(16, 32, 64, 128, 256)),
     }
     with jax.enable_x64(True):
         least = np.linalg.eigvalsh(jax.jit(gq.make_problem)(stored_mdp(cases["T"]), 0.0).covariance)[0]
@@ -68,7 +68,7 @@ def judge(cases: Cases) -> list[Rate]:
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
     figure, axes = panels(2, 3, height=3.7)
-    floor = r"$\|\nabla J\|^2$ over the second half"
+    floor = r"$\|\nabla\, J\,\|^2$ over the second half"
     labels: list[dict[str, str]] = [
         {"title": "The term $1/T$"},
         {"title": "The term $1/B$", "xlabel": "inner batch $B$", "ylabel": floor},
@@ -89,12 +89,14 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
 def describe(cases: Cases, rates: list[Rate]) -> Description:
     floor_b, floor_m = (rate.mean[-1] * rate.x[-1] for rate in rates[1:3])
     return Description(
-        claim="The nested loop's mean ‖∇J‖² is O(e^−T_c + 1/T + 1/B + 1/M). With T, B and M proportional to k and T_c to "
-        "log k, it is O(1/k).",
-        settings=f"G(10,5,10,5), Markov sampling, {cases['T'].sizes['seed']} seeds, α=β=0.5, which is above the theorem's "
-        "limits. To isolate a term, the other batches are infinite (exact means) and T_c=40. The terms in B and M are "
-        "floors, read over the second half of a run. The term in T_c enters through the tracking error, at the rate "
-        f"κ=β(λ−4β) of Eq 61, here {cases['T_c'].attrs['kappa']:.2g}; we measure it at a fixed θ, with β=λ/8. {GQ_CHOICES}",
+        claim="The nested loop's mean ‖∇J‖² is O(e^−T_c + 1/T + 1/B + 1/M). With T, B and M proportional to k and T_c "
+        "to log k, it is O(1/k).",
+        settings=f"G(10,5,10,5), Markov sampling, {cases['T'].sizes['seed']} seeds, α=β=0.5, which is above the "
+        "theorem's limits. To isolate a term, the other batches are infinite (exact means) and T_c=40 (10 for the "
+        "term in B). The terms in B and M are floors, read over the second half of a run of "
+        f"T={cases['B']['horizon'].item():,.0f}. The term in T_c enters through the tracking error, at the rate "
+        f"κ=β(λ−4β) of Eq 61, here {cases['T_c'].attrs['kappa']:.2g}; we measure it at a fixed θ, with β=λ/8. "
+        f"{GQ_CHOICES}",
         seen=" ".join(f"{rate.label}: {verdicts([rate])}." for rate in rates)
         + f" At equal sizes the floor in M is {floor_m / floor_b:,.0f} times the floor in B.",
     )

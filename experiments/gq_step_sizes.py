@@ -69,8 +69,8 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         f"a={one:g}: {verdicts([r for r, at in zip(rates, a, strict=True) if at == one])}" for one in np.unique(a)
     )
     return Description(
-        claim="For ½≤a≤1 and 0<b≤a, the mean of ‖∇J‖² is O(T^(a−1) + T^(b−1) + T^−b), up to log T. At a=1 that promises "
-        "no decay.",
+        claim="For ½≤a≤1 and 0<b≤a, the mean of ‖∇J‖² is O(T^(a−1) + T^(b−1) + T^−b), up to log T. At a=1 that "
+        "promises no decay.",
         settings=f"G(10,5,10,5), Markov sampling, {size(next(iter(cases.values())))}. {GQ_CHOICES}",
         seen=f"{tally}. Whatever b is, every slope is within "
         f"{max(abs(rate.slope - (at - 1)) for rate, at in zip(rates, a, strict=True)):.2f} of a−1, the first term's.",

@@ -39,7 +39,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
         marker="o",
         label="at the largest $T$",
     )
-    constant.set(ylabel=r"$\sqrt{T}\,\cdot$ time average of $\|\nabla J\|^2$", title="Its constant")
+    constant.set(ylabel=r"$\sqrt{T}\,\cdot$ time average of $\|\nabla\, J\,\|^2$", title="Its constant")
     plot_band(last["sigma"], last["final_value"], ax=value, marker="o", label="the target policy, at the largest $T$")
     mark_values(value, cases["σ"])
     value.set_title("The policy reached")
@@ -52,11 +52,13 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
 def describe(cases: Cases, rates: list[Rate]) -> Description:
     last, (_, uniform, best) = cases["σ"].isel(horizon=-1), value_range(cases["σ"])
     constant = (last["grad_norm_sq"].mean("seed") * np.sqrt(last["horizon"])).values
-    value = last["final_value"].mean("seed").values
+    value, sigma = last["final_value"].mean("seed").values, last["sigma"].values
     return Description(
         claim="A larger σ gives a greedier policy and larger constants in the bound: quality trades against speed.",
         settings=f"G(10,5,10,5), Markov sampling, α=β=1/√T, {size(cases['σ'])}. {GQ_CHOICES}",
-        seen=f"Over σ={span(last['sigma'].values, 'g')} we get {verdicts(rates)}. From the least σ to the greatest, √T times the error "
-        f"goes from {constant[0]:.2f} to {constant[-1]:.2f}, and the value from {value[0]:.2f} to {value[-1]:.2f}. The uniform "
-        f"policy's value is {uniform:.2f} and the best is {best:.2f}; five random features limit what any σ can reach.",
+        seen=f"Over σ={span(sigma, 'g')} we get {verdicts(rates)}. From the least σ to the greatest, √T times the "
+        f"error goes from {constant[0]:.2f} to {constant[-1]:.2f}. The value goes from {value[0]:.2f} to "
+        f"{value[-1]:.2f}, and is highest at σ={sigma[value.argmax()]:g}, with {value.max():.2f}. The uniform policy "
+        f"has {uniform:.2f} and the best has {best:.2f}: five random features say little about the values, so this "
+        "problem shows σ's cost better than its benefit.",
     )

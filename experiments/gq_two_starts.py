@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
@@ -17,7 +18,7 @@ from ac_gq_jax.report import Description, legend_below, panels, plot_band, span
 from ._common import GQ_CHOICES, Cases, settings, size
 
 HORIZONS = {"smoke": 1_000, "quick": 30_000, "full": 100_000}
-STEPS = {"alpha": 0.1, "beta": 0.5, "alpha_power": 0, "beta_power": 0, "iterates": True}
+STEPS: dict[str, Any] = {"alpha": 0.1, "beta": 0.5, "alpha_power": 0, "beta_power": 0, "iterates": True}
 TWO_MINIMA = make_mdp(np.ones((1, 2, 1)), [[-1.0, 0.0]], features=[[[1.0], [0.5]]])
 # problem: (its settings, the first start, the second)
 PROBLEMS: dict[str, tuple[dict[str, Any], float, float]] = {
@@ -39,7 +40,9 @@ def run(profile: str) -> Cases:
     with jax.enable_x64(True):
         theta, case = np.linspace(-6, 12, 1801), cases["two minima"]
         objective = jax.jit(
-            lambda mdp: jax.vmap(partial(gq.objective, gq.make_problem(mdp, settings(case)["gamma"])))(theta[:, None])
+            lambda mdp: jax.vmap(partial(gq.objective, gq.make_problem(mdp, settings(case)["gamma"])))(
+                jnp.array(theta[:, None])
+            )
         )
         return cases | {"objective": xr.Dataset({"J": ("theta", np.array(objective(TWO_MINIMA)))}, {"theta": theta})}
 
@@ -92,9 +95,10 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     reading = "That is noise around one point: on this Garnet the figure's reading is not reproduced under our choices."
     return Description(
         claim="‖θ¹−θ²‖² does not vanish, so runs from two starts reach different stationary points.",
-        settings=f"Section V's steps α=0.1 and β=0.5, {size(cases['Garnet'])}; medians with 5–95% bands. The Garnet starts "
-        f"from θ₀=±1. The other MDP has one state, φ=(1, 0.5) and r=(−1, 0), and starts from ±5. {GQ_CHOICES}",
-        seen=f"On the Garnet the gap levels off at {listing('Garnet')}. {reading * noise} The paper's wider point, that J can "
-        f"have several minima, shows on the other MDP: they lie at θ = "
-        f"{' and '.join(span([theta]) for theta in _minima(cases)['theta'].values)}, and the gap is {listing('two minima')}.",
+        settings=f"Section V's steps α=0.1 and β=0.5, {size(cases['Garnet'])}; medians with 5–95% bands. The Garnet "
+        f"starts from θ₀=±1. The other MDP has one state, φ=(1, 0.5) and r=(−1, 0), and starts from ±5. {GQ_CHOICES}",
+        seen=f"On the Garnet the gap levels off at {listing('Garnet')}. {reading * noise} The paper's wider point, "
+        "that J can have several minima, shows on the other MDP: they lie at θ = "
+        f"{' and '.join(span([theta]) for theta in _minima(cases)['theta'].values)}, and the gap is "
+        f"{listing('two minima')}.",
     )

@@ -3,6 +3,7 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike
 
@@ -31,7 +32,7 @@ def gradient_splitting(
     q_star, offset = q_table(critic, target), optax.tree.sub(weights, target)
     gradient = jax.grad(lambda w: mixed_norm_sq(mdp, policy, q_table(critic, w) - q_star, gamma))(weights)
     step = mean_critic_direction(mdp, policy, critic, weights, q_star=q_star, gamma=gamma)
-    return -optax.tree.vdot(gradient, offset) / 2, optax.tree.vdot(step, offset)
+    return jnp.asarray(optax.tree.vdot(gradient, offset)) / -2, jnp.asarray(optax.tree.vdot(step, offset))
 
 
 def splitting_residual(

@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike
 from ac_gq_jax.actor_critic.actor import Actor, Theta, score
 from ac_gq_jax.actor_critic.critic import Critic, Layers, q_value
 from ac_gq_jax.mdp.sampling import Transition
-from ac_gq_jax.projection import project
+from ac_gq_jax.projection import apply_step, project
 
 
 def td_error(critic: Critic, weights: Layers, sample: Transition, gamma: ArrayLike) -> Array:
@@ -32,11 +32,11 @@ def update_critic(
 ) -> Layers:
     """Return Proj(w + βf), on the ball around w₀. The paper calls β α^w, and the radius σ_w."""
     step = optax.tree.scale(beta, critic_direction(critic, weights, sample, gamma))
-    return project(optax.apply_updates(weights, step), radius, critic.initial)
+    return project(apply_step(weights, step), radius, critic.initial)
 
 
 def update_actor(
     actor: Actor, theta: Theta, pair: tuple[Array, Array], q: ArrayLike, *, gamma: ArrayLike, alpha: ArrayLike
 ) -> Theta:
     """Return θ + αg/(1 − γ). The paper subtracts, treating r as a cost: a negative α does that."""
-    return optax.apply_updates(theta, optax.tree.scale(alpha / (1 - gamma), actor_direction(actor, theta, pair, q)))
+    return apply_step(theta, optax.tree.scale(alpha / (1 - gamma), actor_direction(actor, theta, pair, q)))

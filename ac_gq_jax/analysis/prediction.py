@@ -100,7 +100,7 @@ def lyapunov_flow(drift: Array, diffusion: Array, time: Array) -> tuple[Array, A
     b, g = drift * time / 2**doublings, diffusion * time / 2**doublings
     first = b @ g + g @ b.T
     short = (jnp.eye(len(b)) + b + b @ b / 2 + b @ b @ b / 6, g + first / 2 + (b @ first + first @ b.T) / 6)
-    return jax.lax.fori_loop(0, doublings.astype(int), lambda _, c: (c[0] @ c[0], _push(*c, c[1])), short)
+    return jax.lax.fori_loop(0, doublings.astype(int), lambda _, c: (c[0] @ c[0], _push(c[0], c[1], c[1])), short)
 
 
 def _push(flow: Array, added: Array, covariance: Array) -> Array:

@@ -70,7 +70,7 @@ class ACPlan(Plan[ACSettings]):
         """A linear critic's width is its number of features."""
         return super().listed() | ({"width": self.mdp.features.shape[-1:]} if self.linear else {})
 
-    def weights(self, depth: int, width: float) -> float:
+    def weights(self, depth: Any, width: Any) -> Any:
         return self.mdp.features.shape[-1] * width + (depth - 1) * width**2
 
     def network(self, depth: int, size: int) -> Any:
@@ -120,11 +120,17 @@ class ACPlan(Plan[ACSettings]):
         if settings.actor != "table" or settings.scaling != "ntk" or cell["inner_steps"] != 1:
             raise NotPredictable("it covers a single loop with a tabular actor and the ntk scaling only")
         check_size(2 * self.mdp.available.size)
-        transitions, pairs = all_transitions(self.arrays, next_actions=True), np.nonzero(self.mdp.available)
-        critic, markov = self.kernel_critic(cell["depth"]), settings.sampling == "markov"
+        pairs: Any = np.nonzero(self.mdp.available)
         return ACDynamics(
-            self.arrays, self.actor, scalar(self.gamma), critic, transitions, pairs, markov, self.mdp.states
-        )  # type: ignore[arg-type]
+            mdp=self.arrays,
+            actor=self.actor,
+            gamma=scalar(self.gamma),
+            critic=self.kernel_critic(cell["depth"]),
+            transitions=all_transitions(self.arrays, next_actions=True),
+            pairs=pairs,
+            markov=settings.sampling == "markov",
+            states=self.mdp.states,
+        )
 
     def claims(self, cell: Cell) -> dict[str, tuple[float | None, float]]:
         """Theorem 3.1, which is about a single loop with both steps proportional to 1/√T."""
@@ -137,7 +143,7 @@ class ACPlan(Plan[ACSettings]):
         values["q_star_max"] = values.pop("q_star_max_curve").max(1)
         if self.settings.epsilon:
             critic, targets = job.algorithm.critic, values.pop("q_star_curve")  # type: ignore[attr-defined]
-            basis = matrix_root(np.float64(critic.kernel)) if isinstance(critic, KernelCritic) else None
+            basis = matrix_root(np.asarray(critic.kernel, float)) if isinstance(critic, KernelCritic) else None
             runs = zip(job.knobs.width, job.knobs.radius, job.names, targets.astype(self.settings.dtype), strict=True)
             shared = cast((critic, basis, self.mdp.available.reshape(-1)), self.settings.dtype)
             values["epsilon"] = np.array([_epsilon(*shared, *run) for run in runs], float)
@@ -153,13 +159,14 @@ class ACPlan(Plan[ACSettings]):
             expressive = enough & (len(np.unique(inputs, axis=0)) == len(inputs))
         beyond = xr.DataArray(False)
         if not self.linear and settings.activation == "tanh":
-            reach = np.sqrt(width) if settings.scaling == "ntk" else xr.ones_like(width)
+            reach = width**0.5 if settings.scaling == "ntk" else xr.ones_like(width)
             beyond = result["q_star_max"].max("seed") > reach
         if beyond.any():
             self.notes.append(
-                f"|Q*| reaches {float(result['q_star_max'].where(beyond).max()):.3g}, and at any radius a tanh critic of "
-                f"width {float(width.where(beyond).min()):g} outputs at most {float(reach.where(beyond).min()):.3g}. "
-                "Use a wider critic, the ntk scaling, --activation gelu, --rescale-rewards or a smaller --gamma."
+                f"|Q*| reaches {float(result['q_star_max'].where(beyond).max()):.3g}, and at any radius a tanh critic "
+                f"of width {float(width.where(beyond).min()):g} outputs at most "
+                f"{float(reach.where(beyond).min()):.3g}. Use a wider critic, the ntk scaling, --activation gelu, "
+                "--rescale-rewards or a smaller --gamma."
             )
         else:
             result = super().finish(result)

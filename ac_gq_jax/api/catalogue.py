@@ -45,7 +45,8 @@ def built_in() -> dict[str, Experiment]:
 
 def find(names: Sequence[str | Path]) -> list[Experiment]:
     """Return the experiments with these names or paths. The `.py` may be left off."""
-    known, found = built_in(), {}
+    known = built_in()
+    found: dict[str, Experiment] = {}
     for name in map(str, names):
         path = Path(name if name.endswith(".py") else f"{name}.py")
         if name not in known and not path.is_file():

@@ -11,7 +11,7 @@ from ac_gq_jax.api.dataset import Grid
 from ac_gq_jax.api.plan import Plan, scalar
 
 PROJECTS = 1e-3  # share of steps above which the unprojected dynamics no longer describe a run
-NOT_IN_DYNAMICS = ("width", "radius", "radius_power")
+NOT_IN_DYNAMICS: tuple[str, ...] = ("width", "radius", "radius_power")
 
 
 def add_predictions(plan: Plan, result: xr.Dataset) -> xr.Dataset:

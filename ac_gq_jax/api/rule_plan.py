@@ -66,8 +66,8 @@ class RulePlan(Plan[RuleSettings]):
             raise InputError("--beside needs shared samples, and this rule chooses its own actions.")
         super().__init__(settings, off_policy=True)
         self.name, self.rule = name, rule
-        law = np.asarray(stationary_law(self.arrays, self.arrays.behaviour))
-        self.bound = BoundRule(Task(self.arrays, self.arrays.features, scalar(self.gamma), law, {}, scalar(0)), rule)  # type: ignore[arg-type]
+        law: Any = np.asarray(stationary_law(self.arrays, self.arrays.behaviour))
+        self.bound = BoundRule(Task(self.arrays, self.arrays.features, scalar(self.gamma), law, {}, scalar(0)), rule)
         self._check()
 
     def _check(self) -> None:
@@ -86,8 +86,8 @@ class RulePlan(Plan[RuleSettings]):
         residuals = self._trace("residuals", rule.residuals, task, params)
         if scalars := [name for name, shape in residuals.items() if not shape]:
             raise InputError(
-                f"The rule's residuals returns a scalar for {scalars[0]!r}. Return the vector whose squared norm is the "
-                "error; for an error e that you already have, that is jnp.sqrt(e)[None]."
+                f"The rule's residuals returns a scalar for {scalars[0]!r}. Return the vector whose squared norm is "
+                "the error; for an error e that you already have, that is jnp.sqrt(e)[None]."
             )
         if (policy := rule.policy) is not None:
             [shape] = self._trace("policy", lambda *given: {"law": policy(*given)}, task, params, index).values()

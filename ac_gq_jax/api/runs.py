@@ -122,19 +122,20 @@ def _add_greedy_gq(plan: Plan, result: xr.Dataset) -> xr.Dataset:
     """Under --beside, add Greedy-GQ's errors on the same samples, as `gq_NAME`."""
     if not getattr(plan.settings, "beside", None):
         return result
-    shared = {item.name: getattr(plan.settings, item.name) for item in fields(Settings)}
+    shared: dict[str, Any] = {item.name: getattr(plan.settings, item.name) for item in fields(Settings)}
     for step in ("alpha", "beta"):
         if max(getattr(plan.settings, f"{step}_decay")) > 0:  # Greedy-GQ's steps do not decay, so it keeps its own
             shared |= {step: None, f"{step}_power": None}
-    prepared = {
+    prepared: dict[str, Any] = {
         "mdp": plan.mdp,
         "features": None,
         "start": None,
         "layout": None,
         "restart": 0,
         "rescale_rewards": False,
+        "predict": False,
     }
-    other = run("gq", **(shared | prepared | {"predict": False}))
+    other = run("gq", **(shared | prepared))
     logs = json.loads(other.attrs["log_powers"])
     for name in logs:
         result[f"gq_{name}"], result[f"claimed_gq_{name}"] = (

@@ -82,4 +82,4 @@ def interval(given: Any) -> tuple[float, ...]:
 def _items(given: Any) -> list:
     if isinstance(given, str):
         return given.strip().strip(",").split(",")
-    return list(given) if isinstance(given, Iterable) and getattr(given, "ndim", 1) else [given]
+    return list(given) if isinstance(given, Iterable) and getattr(given, "shape", None) != () else [given]

@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 import chex
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.exact import expected_reward, stationary_law
 from ac_gq_jax.mdp.model import MDP
 from ac_gq_jax.mdp.sampling import Transition
-from ac_gq_jax.projection import project
+from ac_gq_jax.projection import apply_step, project
 
 Vector = Float[Array, " features"]
 
@@ -111,7 +110,7 @@ def direction(problem: Problem, weights: Weights, sample: Transition) -> Weights
 
 def move(weights: Weights, along: Weights, alpha: ArrayLike, beta: ArrayLike) -> Weights:
     """Return θ + αG and ω + βH."""
-    return Weights(*optax.apply_updates(tuple(weights), (alpha * along.theta, beta * along.omega)))
+    return apply_step(weights, Weights(along.theta * alpha, along.omega * beta))
 
 
 def update(

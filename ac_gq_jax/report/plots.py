@@ -12,6 +12,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogFormatterSciNotation, LogLocator, NullFormatter
 from matplotlib.transforms import ScaledTranslation
 from numpy.typing import ArrayLike
 
@@ -22,7 +23,7 @@ from ac_gq_jax.store.files import atomically
 AXIS_LABELS = {
     "horizon": "horizon $T$",
     "width": "width $m$",
-    "grad_norm_sq": r"time average of $\|\nabla J\|^2$",
+    "grad_norm_sq": r"time average of $\|\nabla\, J\,\|^2$",
     "tracking_error": r"time average of $\|\omega-\omega^*\|^2$",
     "delta_v": r"actor's error $\Delta_V$",
     "delta_q": r"critic's error $\Delta_Q$, against the true $Q^*$",
@@ -47,11 +48,13 @@ def plot_rates(rates: Rate | Sequence[Rate], *, ax: Axes | None = None, colours:
 
         ax = plt.subplots(layout="constrained")[1]
     quantities = list(dict.fromkeys(rate.quantity for rate in rates))
-    for rate, colour, marker in zip(rates, itertools.cycle(colours), itertools.cycle((*MARKERS, "*"))):
+    for rate, colour, marker in zip(rates, itertools.cycle(colours), itertools.cycle(MARKERS)):
         name = ", ".join(filter(None, [rate.quantity * (len(quantities) > 1), rate.label]))
         _draw_rate(ax, rate, name, GREY if rate.control and not all(one.control for one in rates) else colour, marker)
-    for claimed in dict.fromkeys(rate.claimed for rate in rates if rate.claimed is not None):
-        _draw_claim(ax, [rate for rate in rates if rate.claimed == claimed], claimed)
+    claims = list(dict.fromkeys(rate.claimed for rate in rates if rate.claimed is not None))
+    for claimed in claims:
+        label = f"claimed slope {', '.join(map(signed, claims))}" if claimed == claims[0] else None
+        _draw_claim(ax, [rate for rate in rates if rate.claimed == claimed], claimed, label)
 
     handles = ax.get_legend_handles_labels()[0]
     if any(rate.predicted for rate in rates):
@@ -65,6 +68,7 @@ def plot_rates(rates: Rate | Sequence[Rate], *, ax: Axes | None = None, colours:
     if any(np.isfinite(_plottable(rate.mean)).any() for rate in rates):
         ax.set_yscale("log")
     legend_below(ax, handles)
+    _label_short_log_axes(ax)
     return ax
 
 
@@ -77,6 +81,18 @@ def legend_below(ax: Axes, handles: Any = None, **options: Any) -> None:
     )
 
 
+def _label_short_log_axes(ax: Axes) -> None:
+    """Over less than two decades, label 1, 2 and 5 as plain numbers: matplotlib's own labels collide there."""
+    for axis in (ax.xaxis, ax.yaxis):
+        low, high = axis.get_view_interval()
+        if axis.get_scale() == "log" and 0 < high < 100 * low:
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 5 * low else np.arange(1, 10).tolist()))
+            axis.set_major_formatter(
+                "{x:,.6g}" if 1e-3 < high < 1e6 else LogFormatterSciNotation(minor_thresholds=(2, 2))
+            )
+            axis.set_minor_formatter(NullFormatter())
+
+
 def _points_down(ax: Axes, points: float) -> Any:
     return ScaledTranslation(0, -points / 72, ax.figure.dpi_scale_trans)
 
@@ -86,7 +102,7 @@ def _plottable(values: Sequence) -> Any:
     return np.where((array > 0) & (array < PLOTTABLE), array, np.nan)
 
 
-def _draw_rate(ax: Axes, rate: Rate, name: str, colour: str, marker: str) -> None:
+def _draw_rate(ax: Axes, rate: Rate, name: str, colour: str, marker: tuple[str, float]) -> None:
     words = [f"slope {signed(rate.slope)}" if math.isfinite(rate.slope) else "no fit", rate.verdict]
     if "diverged" in rate.reason:
         words.append(rate.reason)
@@ -94,7 +110,17 @@ def _draw_rate(ax: Axes, rate: Rate, name: str, colour: str, marker: str) -> Non
     line = "none" if rate.predicted else "-"
     face = "white" if rate.control else colour
     label = textwrap.fill(text, 62)
-    ax.plot(rate.x, _plottable(rate.mean), color=colour, marker=marker, mfc=face, ls=line, label=label, zorder=3)
+    ax.plot(
+        rate.x,
+        _plottable(rate.mean),
+        color=colour,
+        marker=marker[0],
+        ms=marker[1],
+        mfc=face,
+        ls=line,
+        label=label,
+        zorder=3,
+    )
     if rate.x:
         ax.fill_between(rate.x, *_plottable(rate.band), color=colour, alpha=0.15, lw=0)
     if rate.predicted:
@@ -103,14 +129,14 @@ def _draw_rate(ax: Axes, rate: Rate, name: str, colour: str, marker: str) -> Non
             ax.plot(rate.x, _plottable(values), color=colour, ls=kind, lw=width)
 
 
-def _draw_claim(ax: Axes, rates: list[Rate], claimed: float) -> None:
+def _draw_claim(ax: Axes, rates: list[Rate], claimed: float, label: str | None) -> None:
     """Draw the claimed slope a little above the curves that it is claimed for."""
     rates = [rate for rate in rates if not rate.control] or rates
     drawn = [rate for rate in rates if len(rate.x) > 1 and np.isfinite(_plottable(rate.mean)[0])]
     if drawn:
         x = np.array([min(rate.x[0] for rate in drawn), max(rate.x[-1] for rate in drawn)])
         level = 1.6 * max(rate.mean[0] * rate.x[0] ** -claimed for rate in drawn)
-        ax.plot(x, level * x**claimed, color="black", ls="--", lw=0.9, label=f"claimed slope {signed(claimed)}")
+        ax.plot(x, level * x**claimed, color="black", ls="--", lw=0.9, label=label)
 
 
 def sweep_figure(rates: Sequence[Rate], *, together: bool = False) -> Figure:
@@ -130,6 +156,8 @@ def sweep_figure(rates: Sequence[Rate], *, together: bool = False) -> Figure:
 
 def save_figure(figure: Figure, *paths: Path) -> None:
     """Write a figure in the format of each path's suffix, with no date in it."""
+    for ax in figure.axes:
+        _label_short_log_axes(ax)
     for path in paths:
         metadata = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}.get(path.suffix)
         with style(), atomically(path) as temporary:

@@ -72,7 +72,7 @@ class Checkpoints:
             return dict(arrays)
 
     def title(self) -> str | None:
-        return self.folder and self.folder.path.name.removesuffix(".nc.partial")
+        return self.folder.path.name.removesuffix(".nc.partial") if self.folder else None
 
     def due(self) -> bool:
         if self.folder and self.folder.stop and self.folder.stop.is_set():

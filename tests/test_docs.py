@@ -1,0 +1,43 @@
+"""The docs' examples run, and their names and links exist."""
+
+import dataclasses
+import importlib
+import re
+
+import pytest
+from support import ROOT
+
+from ac_gq_jax.api.settings import ACSettings, GQSettings, RuleSettings, flag
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
+def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text()
+    for name, content in re.findall(r"`([\w.]+\.csv)`.*?```csv\n(id.*?)```", text, re.S):
+        (tmp_path / name).write_text(content)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), {"__name__": "__main__"})
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("package", ["mdp", "greedy_gq", "actor_critic"])
+def test_the_equations_page_lists_the_public_functions(package):
+    section = (ROOT / "docs/equations.md").read_text().split(f"## `ac_gq_jax.{package}`")[1].split("\n## ")[0]
+    listed = re.findall(r"`(\w+)`", "".join(line for line in section.splitlines() if line.startswith("|")))
+    assert sorted(listed) == sorted(importlib.import_module(f"ac_gq_jax.{package}").__all__)
+
+
+def test_every_setting_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    settings = (item.name for kind in (GQSettings, ACSettings, RuleSettings) for item in dataclasses.fields(kind))
+    assert not [name for name in settings if flag(name) not in text]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert not [target for target in targets if not (page.parent / target).exists()]
