@@ -47,9 +47,22 @@ def coin(first, features, reward, **more):
 
 def bandit(w, theta=(0, 0), ridge=0):
     return {
-        "transition": [[[1], [1]]], "reward": [[1, 0]], "gamma": 0.5, "floor": 0.2, "alpha": 1e-4, "beta": 1e-6,
-        "gain": 10, "bias": [[0, 0]], "ridge": ridge, "ridge_width": 1e-6, "w0": [[0.15, 0.05]], "radius": 0.3,
-        "theta": [theta], "other_theta": [theta], "w": [w], "other_w": [w],
+        "transition": [[[1], [1]]],
+        "reward": [[1, 0]],
+        "gamma": 0.5,
+        "floor": 0.2,
+        "alpha": 1e-4,
+        "beta": 1e-6,
+        "gain": 10,
+        "bias": [[0, 0]],
+        "ridge": ridge,
+        "ridge_width": 1e-6,
+        "w0": [[0.15, 0.05]],
+        "radius": 0.3,
+        "theta": [theta],
+        "other_theta": [theta],
+        "w": [w],
+        "other_w": [w],
     }
 
 

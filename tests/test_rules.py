@@ -25,11 +25,13 @@ def test_td0_has_its_rate_and_its_prediction():
 
 
 def test_last_iterate_under_decaying_steps():
-    options = {"alpha": 20, "alpha_decay": 1, "judge": "last", "radius": 1e3}
-    result = run(f"{ROOT}/examples/td0.py:TD0", horizons=[1e3, 3e3, 1e4, 3e4], seeds=200, predict=True, **options)
-    [rate] = fit_rates(result, claimed=-1)
-    assert (rate.quantity, rate.verdict) == ("final_distance_sq", "tight")
-    np.testing.assert_allclose(rate.mean, np.sum(rate.predicted, 0), rtol=0.2)
+    """Steps of 1/(t+1) make x the sample mean, whose squared error is the variance over T."""
+    coin = {"transition": np.ones((1, 2, 1)), "reward": [[-2.0, 2.0]]}
+    options = {"alpha_decay": 1, "judge": "last", "predict": True}
+    [rate] = fit_rates(run(MEAN, mdp=coin, horizons=[30, 100, 300, 1000], seeds=400, records=1, **options), claimed=-1)
+    assert (rate.quantity, rate.verdict) == ("final_error", "tight")
+    np.testing.assert_allclose(rate.mean, 4 / np.array(rate.x), rtol=0.25)
+    np.testing.assert_allclose(np.sum(rate.predicted, 0), 4 / np.array(rate.x), rtol=0.05)
 
 
 def test_td_diverges_on_baird_and_tdc_does_not():

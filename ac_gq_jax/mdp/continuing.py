@@ -105,7 +105,7 @@ def _mix_restart(mdp: MDP, restart: float) -> MDP:
 def _check_start(mdp: MDP, off_policy: bool) -> None:
     """Refuse a start that is never left, which no restart can mend."""
     first = mdp.start > 0
-    if mdp.states == 1:
+    if mdp.states == 1 or first.sum() > 1:
         return
     if absorbing(moves(mdp, mdp.available))[first].all():
         raise InputError(

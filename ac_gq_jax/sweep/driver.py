@@ -19,6 +19,7 @@ from ac_gq_jax.sweep import devices, programs
 from ac_gq_jax.sweep.measure import measure
 
 CALL_SECONDS = 1.0  # between two looks at the clock, the progress bar and Ctrl-C
+FIRST_STRIDE = 64  # ticks
 WORKING_COPIES = 4  # of a state, while a program runs
 
 Arrays = dict[str, NDArray]
@@ -96,7 +97,7 @@ class _Runner:
         self.algorithm = devices.place(job.algorithm, mesh, split=False)
         self.referee = jax.device_put(job.referee, devices.host())
         self.stops = np.asarray(job.algorithm.ticks(job.steps), np.int64)
-        self.stride = 0  # ticks in one call
+        self.stride = FIRST_STRIDE  # ticks in one call
 
     def run(self, first: int, size: int, key: str) -> Arrays:
         job, real = self.job, min(size, len(self.job.names) - first)
@@ -122,9 +123,6 @@ class _Runner:
             state = devices.place(state, self.mesh, split=True)
         pieces = [saved] if saved else []
         done = saved[f"{job.curves[0]}_curve"].shape[1] if saved else 0  # records so far
-        self.stride = self.stride or max(
-            int(CALL_SECONDS * 1e8 * self.mesh.size / size / job.algorithm.nanoseconds()), 1
-        )
         while True:
             wanted = self.stops[done : done + programs.STOPS]
             end = min(int(wanted[-1]), tick + self.stride)
@@ -135,8 +133,8 @@ class _Runner:
                 *arguments, state, np.int64(tick), stops, np.int64(min(recorded + 1, len(wanted)))
             )
             snapshots = jax.tree.map(lambda leaf, n=recorded: leaf[:real, :n], devices.fetch(snapshots))
-            stride = int(min((end - tick) * CALL_SECONDS / (time.monotonic() - began + 1e-6), 4 * self.stride, 2**50))
-            self.stride, due = devices.agree(max(stride, self.stride // 2, 1), self.checkpoints.due())
+            stride = self.next_stride(end - tick, time.monotonic() - began)
+            self.stride, due = devices.agree(stride, self.checkpoints.due())
             if recorded:
                 errors = measure(self.referee, real_knobs, snapshots)
                 pieces.append({f"{name}_curve": errors[name] for name in job.curves})
@@ -153,6 +151,11 @@ class _Runner:
         result = _join(pieces) | {name: values[:, 0] for name, values in outcome.items()}
         self.checkpoints.save(key, result | {"tick": np.array(tick)}, now=bool(due))
         return result
+
+    def next_stride(self, ticks: int, seconds: float) -> int:
+        """Aim at CALL_SECONDS. The floor keeps a call's fixed costs from shrinking the calls to nothing."""
+        aimed = int(ticks * CALL_SECONDS / (seconds + 1e-6))
+        return max(min(aimed, 8 * self.stride), self.stride // 2, FIRST_STRIDE)
 
 
 def _join(pieces: list[Arrays]) -> Arrays:
