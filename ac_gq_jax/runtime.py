@@ -17,8 +17,11 @@ def tested_jaxlib() -> bool:
     return version("jaxlib").startswith(TESTED_JAXLIB)
 
 
-def cpu_options() -> dict[str, Any]:
-    """Return XLA's options for one of our CPU programs. They change nothing outside it."""
+def cpu_options(*, brief: bool = False) -> dict[str, Any]:
+    """Return XLA's options for one of our CPU programs. They change nothing outside it.
+
+    A `brief` program runs for less time than careful compilation would take.
+    """
     # The older code generator compiles in half the time, and its code is as fast.
     options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if version("jaxlib").startswith("0.10.") else {}
     if tested_jaxlib():
@@ -26,8 +29,9 @@ def cpu_options() -> dict[str, Any]:
             "xla_cpu_experimental_ynn_fusion_type": "",  # library calls keep a loop from being fused
             "xla_cpu_copy_insertion_use_region_analysis": True,  # or the weights are copied at every step
             "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes short sums slow
+            "xla_cpu_prefer_vector_width": 512,  # where the CPU has them; the default is 256 bits
         }
-    return options
+    return options | ({"xla_backend_optimization_level": 1} if brief else {})
 
 
 def use_machine() -> None:

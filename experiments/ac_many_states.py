@@ -1,6 +1,5 @@
 """Actor-critic, Section 2.4.1's regime: more state-action pairs than the critic has weights."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -17,7 +16,7 @@ from ._common import Cases, half_decades, pick, size, value_range
 
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": (100, 300), "seeds": 2, "widths": (4, 64)},
-    "quick": {"horizons": half_decades(3, 4.5), "seeds": 16, "widths": (4, 8, 16, 64)},
+    "quick": {"horizons": half_decades(3, 4.5), "seeds": 16, "widths": (4, 16, 64)},
     "full": {"horizons": half_decades(3, 5.5), "seeds": 32, "widths": (2, 4, 8, 16, 64)},
 }
 STATES = 30
@@ -36,8 +35,7 @@ def ring() -> MDP:
 
 def run(profile: str) -> Cases:
     options, mdp = PROFILES[profile], ring()
-    sweep = partial(ac_gq.run, "ac", mdp=mdp, depth=1, **options)
-    runs, last = sweep(), sweep(horizons=options["horizons"][-1], epsilon=True, records=8)
+    runs = ac_gq.run("ac", mdp=mdp, depth=1, epsilon=True, records=63, **options)
 
     def jacobian(width: Any) -> Any:
         critic = ac.make_critic(jax.random.key(0), mdp.features, width=width, depth=1, max_width=max(options["widths"]))
@@ -46,8 +44,7 @@ def run(profile: str) -> Cases:
     with jax.enable_x64(True):
         jacobians = np.array(jax.jit(jax.vmap(jacobian))(runs["width"].values))
     runs["jacobian_rank"] = ("width", np.linalg.matrix_rank(jacobians, rtol=RANK_TOLERANCE).astype(float))
-    runs["epsilon"] = last["epsilon"].squeeze("horizon", drop=True)
-    return {"runs": runs, "ε": last}
+    return {"runs": runs}
 
 
 def judge(cases: Cases) -> list[Rate]:
@@ -63,7 +60,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     rank.plot(case["width"], case["width"] * case.sizes["feature"], color="black", ls="--", lw=0.9, label="weights")
     rank.axhline(case.sizes["state"] * case.sizes["action"], color="black", ls=":", lw=0.9, label="pairs")
     rank.set(ylabel="count", title="Assumption 2.7 needs rank = weights")
-    plot_band(case["width"], case["epsilon"], ax=floor, marker="o", label=r"$\epsilon$")
+    plot_band(case["width"], case["epsilon"].isel(horizon=-1), ax=floor, marker="o", label=r"$\epsilon$")
     for name, label, marker in (("delta_v", r"$\Delta_V$", "s"), ("delta_q", r"$\Delta_Q$", "^")):
         plot_band(case["width"], case[name].isel(horizon=-1), ax=floor, marker=marker, label=label)
     floor.set(ylabel="error", title="By width, at the largest $T$")
@@ -76,7 +73,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
 def describe(cases: Cases, rates: list[Rate]) -> Description:
     case, (_, uniform, best) = cases["runs"], value_range(cases["runs"])
     full = case["width"].values[case["jacobian_rank"] == case["width"] * case.sizes["feature"]]
-    epsilon, values = case["epsilon"].mean("seed").values, case["final_value"].isel(horizon=-1).mean("seed").values
+    epsilon, values = (case[name].isel(horizon=-1).mean("seed").values for name in ("epsilon", "final_value"))
     return Description(
         claim="With far more states than weights, Q(w) is one-to-one (Assumption 2.7), and Theorem 3.1 holds with its "
         "ε.",

@@ -12,19 +12,19 @@ import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rate, fit_rates, plot_rates
 from ac_gq_jax import actor_critic as ac
 from ac_gq_jax.mdp import MDP
-from ac_gq_jax.report import Description, panels, verdicts
+from ac_gq_jax.report import Description, panels, span, verdicts
 
 from ._common import AC_CHOICES, Cases, settings, stored_mdp
 
 SHALLOW, DEEP = (64, 128, 256, 512, 1024, 2048, 4096), (32, 64, 128, 256, 512)
-# widths by depth, seeds for the curvature, and seeds for the runs
-PROFILES: dict[str, tuple[dict[int, tuple[int, ...]], int, int]] = {
-    "smoke": ({1: (8, 16, 32, 64)}, 4, 4),
-    "quick": ({1: SHALLOW[::2], 2: DEEP, 3: DEEP}, 16, 48),
-    "full": ({1: SHALLOW, 2: DEEP, 3: DEEP}, 64, 256),
+# depth: (widths, seeds). Deep critics differ more from seed to seed, and cost more.
+PROFILES: dict[str, dict[int, tuple[tuple[int, ...], int]]] = {
+    "smoke": {1: ((8, 16, 32, 64), 4)},
+    "quick": {1: (SHALLOW[::2], 24), 2: ((32, 64, 128, 512), 48), 3: ((32, 64, 128, 512), 32)},
+    "full": {1: (SHALLOW, 64), 2: (DEEP, 128), 3: (DEEP, 96)},
 }
-HORIZON, BALL, ASCENT_STEPS = 1000, 1.0, 30
-PADDED_TOGETHER = 2**17  # critics with up to this many weights share a program: compiling costs more than padding
+HORIZON, BALL, ASCENT_STEPS = 1000, 1.0, 20
+PADDED_TOGETHER = 2**18  # critics with up to this many weights share a program: compiling costs more than padding
 TITLES = {
     "hessian_norm": ("Lemma C.1: curvature", r"$\|\nabla^2 Q\|$"),
     "splitting_residual": ("The worst splitting residual", r"$|\bar f^\top(w-\hat w)+N|$"),
@@ -67,10 +67,9 @@ def curvature(case: xr.Dataset, depth: int, widths: tuple[int, ...], seeds: int)
 
 
 def run(profile: str) -> Cases:
-    widths, seeds, runs = PROFILES[profile]
     cases: Cases = {}
-    for depth, some in widths.items():
-        case = ac_gq.run("ac", depth=depth, widths=some, horizons=HORIZON, seeds=runs, records=63, kernel_gap=True)
+    for depth, (some, seeds) in PROFILES[profile].items():
+        case = ac_gq.run("ac", depth=depth, widths=some, horizons=HORIZON, seeds=seeds, records=31, kernel_gap=True)
         cases |= {f"runs, depth={depth}": case, f"curvature, depth={depth}": curvature(case, depth, some, seeds)}
     return cases
 
@@ -98,15 +97,15 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
 
 def describe(cases: Cases, rates: list[Rate]) -> Description:
     seen = {name: verdicts([rate for rate in rates if rate.quantity == name]) for name in TITLES}
-    seeds = {key.split(",")[0]: case.sizes["seed"] for key, case in cases.items()}
+    seeds = span((case.sizes["seed"] for case in cases.values()), "g")
     return Description(
         claim="The bound's term Õ(1/√m) comes from Lemma C.1: the critic's Hessian is Õ(1/√m) while its gradient is "
         "O(1).",
         settings="The Hessian and the gradient are those of one pair, at the first weights; one-hot pairs are all "
-        f"alike. The residual is the worst that gradient ascent finds at distance {BALL:g} ({seeds['curvature']} "
-        "seeds). The kernel gap is our own diagnostic: the root mean square difference from an infinite-width critic "
-        f"that starts from the same table and is fed the same transitions (T={HORIZON:,}, {seeds['runs']} seeds). "
-        f"{AC_CHOICES}",
+        f"alike. The residual is the worst that gradient ascent finds at distance {BALL:g}. "
+        "The kernel gap is our own diagnostic: the root mean square difference from an infinite-width critic "
+        f"that starts from the same table and is fed the same transitions (T={HORIZON:,}). "
+        f"There are {seeds} seeds, by depth. {AC_CHOICES}",
         seen=f"Hessian: {seen['hessian_norm']}. Splitting residual: {seen['splitting_residual']}. Kernel gap: "
         f"{seen['kernel_gap']}. Δ_V and Δ_Q themselves have {seen['delta_v']} and {seen['delta_q']}; they get no "
         "verdict, because the term in T dominates them and leaves 1/√m slack. The control ‖∇Q‖ has "

@@ -10,12 +10,7 @@ import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rate, plot_rates
 from ac_gq_jax.report import Description, panels, span, verdicts
 
-from ._common import (
-    GQ_CHOICES,
-    Cases,
-    settings,
-    stack,
-)
+from ._common import GQ_CHOICES, Cases, settings, stack
 
 # seeds, and the values of k
 PROFILES = {

@@ -12,13 +12,7 @@ from ac_gq_jax import Rate
 from ac_gq_jax.mdp import MDP, garnet, make_mdp, mixing
 from ac_gq_jax.report import COLOURS, Description, legend_below, panels, plot_band, span
 
-from ._common import (
-    GQ_CHOICES,
-    Cases,
-    size,
-    stack,
-    stored_mdp,
-)
+from ._common import GQ_CHOICES, Cases, size, stack, stored_mdp
 
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": 1_000, "seeds": 16},

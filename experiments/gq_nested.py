@@ -13,18 +13,13 @@ from ac_gq_jax import Rate, fit_rate, fit_rates, plot_rates
 from ac_gq_jax import greedy_gq as gq
 from ac_gq_jax.report import Description, panels, verdicts
 
-from ._common import (
-    GQ_CHOICES,
-    Cases,
-    late_mean,
-    stack,
-    stored_mdp,
-)
+from ._common import GQ_CHOICES, Cases, late_mean, settings, stack, stored_mdp
 
 # seeds, and the largest k of T=B=M=k
 PROFILES = {"smoke": (16, 64), "quick": (16, 256), "full": (48, 1024)}
 NESTED: dict[str, Any] = {"variant": "nested", "alpha": 0.5, "beta": 0.5, "alpha_power": 0, "beta_power": 0}
 EXACT: dict[str, Any] = {"batch": np.inf, "outer_batch": np.inf, "inner_steps": 40}
+INNER_BATCHES, OUTER_BATCHES = (2, 4, 8, 16, 32), (16, 32, 64, 128, 256)
 DECAYS = (2, 4, 6, 8, 10)  # values of κT_c
 
 
@@ -35,32 +30,44 @@ def run(profile: str) -> Cases:
         return ac_gq.run("gq", seeds=seeds, **(NESTED | EXACT | options))
 
     sizes = [largest >> shift for shift in range(4, -1, -1)]
-    cases = {
-        "T": sweep(horizons=[4 * size for size in sizes]),
-        "B": sweep(horizons=4 * largest, batch=(2, 4, 8, 16, 32), inner_steps=10),
-        "M": sweep(horizons=4 * largest, outer_batch=(16, 32, 64, 128, 256)),
-    }
+    cases = {"T": sweep(horizons=[4 * size for size in sizes])}
+    cases |= {f"B={size}": sweep(horizons=4 * largest, batch=size, inner_steps=10) for size in INNER_BATCHES}
+    cases |= {f"M={size}": sweep(horizons=4 * largest, outer_batch=size) for size in OUTER_BATCHES}
     with jax.enable_x64(True):
         least = np.linalg.eigvalsh(jax.jit(gq.make_problem)(stored_mdp(cases["T"]), 0.0).covariance)[0]
     beta = least / 8  # half of the theorem's limit, where its κ is largest
     kappa = beta * (least - 4 * beta)
-    cases["T_c"] = sweep(horizons=2, alpha=0, beta=beta, inner_steps=[round(decay / kappa) for decay in DECAYS])
-    cases["T_c"].attrs["kappa"] = kappa
+    cases |= {
+        f"κT_c={decay}": sweep(horizons=2, alpha=0, beta=beta, inner_steps=round(decay / kappa)) for decay in DECAYS
+    }
+    cases["T"].attrs["kappa"] = kappa
     return cases | {
         f"k={k}": sweep(horizons=k, batch=k, outer_batch=k, inner_steps=math.ceil(math.log(k))) for k in sizes
     }
 
 
+def _group(cases: Cases, name: str) -> list[xr.Dataset]:
+    return [case for label, case in cases.items() if label.startswith(f"{name}=")]
+
+
 def judge(cases: Cases) -> list[Rate]:
-    inner = cases["T_c"]["tracking_error_curve"].isel(record=1).rename("tracking_error")
-    inner = inner.assign_coords({"exp(κ T_c)": np.exp(cases["T_c"].attrs["kappa"] * inner["inner_steps"])})
-    together = [case for label, case in cases.items() if label.startswith("k=")]
+    def floor(name: str, setting: str) -> Rate:
+        some = _group(cases, name)
+        floors = [late_mean(case, "grad_norm_sq").rename("floor") for case in some]
+        errors = stack(floors, setting, [settings(case)[setting][0] for case in some])
+        return fit_rate(errors, along=setting, claimed=-1, label=f"1/{name}")
+
+    loops, together = _group(cases, "κT_c"), _group(cases, "k")
+    inner = stack(
+        [case["tracking_error_curve"].isel(record=1).rename("tracking_error") for case in loops],
+        "exp(κ T_c)",
+        [math.exp(cases["T"].attrs["kappa"] * settings(case)["inner_steps"][0]) for case in loops],
+    )
     joint = stack([case["grad_norm_sq"] for case in together], "k", [case["horizon"].item() for case in together])
-    floors = {name: late_mean(cases[name], "grad_norm_sq").rename("floor") for name in "BM"}
     return [
         *fit_rates(cases["T"], "grad_norm_sq", claimed=-1, label="1/T"),
-        fit_rate(floors["B"], along="batch", claimed=-1, label="1/B"),
-        fit_rate(floors["M"], along="outer_batch", claimed=-1, label="1/M"),
+        floor("B", "batch"),
+        floor("M", "outer_batch"),
         fit_rate(inner, along="exp(κ T_c)", claimed=-1, label="inner loop"),
         fit_rate(joint, along="k", claimed=-1, label="T=B=M=k"),
     ]
@@ -94,8 +101,8 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         settings=f"G(10,5,10,5), Markov sampling, {cases['T'].sizes['seed']} seeds, α=β=0.5, which is above the "
         "theorem's limits. To isolate a term, the other batches are infinite (exact means) and T_c=40 (10 for the "
         "term in B). The terms in B and M are floors, read over the second half of a run of "
-        f"T={cases['B']['horizon'].item():,.0f}. The term in T_c enters through the tracking error, at the rate "
-        f"κ=β(λ−4β) of Eq 61, here {cases['T_c'].attrs['kappa']:.2g}; we measure it at a fixed θ, with β=λ/8. "
+        f"T={_group(cases, 'B')[0]['horizon'].item():,.0f}. The term in T_c enters through the tracking error, at the rate "
+        f"κ=β(λ−4β) of Eq 61, here {cases['T'].attrs['kappa']:.2g}; we measure it at a fixed θ, with β=λ/8. "
         f"{GQ_CHOICES}",
         seen=" ".join(f"{rate.label}: {verdicts([rate])}." for rate in rates)
         + f" At equal sizes the floor in M is {floor_m / floor_b:,.0f} times the floor in B.",

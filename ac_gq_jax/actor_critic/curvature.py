@@ -21,7 +21,12 @@ def gradient_norm(critic: Critic, weights: Layers, state: ArrayLike, action: Arr
 def hessian_norm(critic: Critic, weights: Layers, state: ArrayLike, action: ArrayLike, *, steps: int = 60) -> Array:
     """Return the spectral norm of ∇²Q(s, a, w), from below, by power iteration from the gradient."""
     gradient, times_hessian = jax.linearize(jax.grad(lambda w: q_value(critic, w, state, action)), weights)
-    return optax.tree.norm(jax.lax.fori_loop(0, steps, lambda _, v: times_hessian(_unit(v)), gradient))
+
+    def multiply(vector: Layers) -> tuple[Layers, Array]:
+        product = times_hessian(vector)
+        return _unit(product), optax.tree.norm(product)
+
+    return _highest(multiply, _unit(gradient), steps)
 
 
 def worst_splitting_residual(
@@ -36,15 +41,22 @@ def worst_splitting_residual(
         weights = optax.tree.add_scale(critic.initial, radius, direction)
         return jnp.abs(splitting_residual(mdp, policy, critic, weights, target=critic.initial, gamma=gamma))
 
-    return _ascend_on_sphere(size, jax.grad(q_value, argnums=1)(critic, critic.initial, 0, 0), steps)
-
-
-def _ascend_on_sphere(function: Callable[[Layers], Array], start: Layers, steps: int) -> Array:
-    def climb(direction: Layers, _: None) -> tuple[Layers, Array]:
-        height, gradient = jax.value_and_grad(function)(direction)
+    def climb(direction: Layers) -> tuple[Layers, Array]:
+        height, gradient = jax.value_and_grad(size)(direction)
         return _unit(optax.tree.add(direction, _unit(gradient))), height
 
-    return jax.lax.scan(climb, _unit(start), length=steps)[1].max()
+    return _highest(climb, _unit(jax.grad(q_value, argnums=1)(critic, critic.initial, 0, 0)), steps)
+
+
+def _highest(step: Callable[[Layers], tuple[Layers, Array]], start: Layers, steps: int) -> Array:
+    """Iterate `step`, which returns the next point and the height of this one, and return the greatest height."""
+
+    def record(index: Array, carry: tuple[Layers, Array]) -> tuple[Layers, Array]:
+        point, height = step(carry[0])
+        # A scatter keeps XLA from compiling the loop as one function, in which matrix products are ten times slower.
+        return point, carry[1].at[index].max(height.astype(carry[1].dtype))
+
+    return jax.lax.fori_loop(0, steps, record, (start, jnp.zeros(steps, start[0].dtype)))[1].max()
 
 
 def _unit(tree: Layers) -> Layers:

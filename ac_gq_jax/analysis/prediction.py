@@ -4,6 +4,7 @@ For x ← x + S·u(x, sample), the path follows dx/dt = Sū, and the covariance 
 An error ‖e(x)‖² is then predicted as ‖e‖² + tr(∂e Σ ∂eᵀ).
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -14,10 +15,11 @@ from numpy.typing import NDArray
 from scipy.integrate import solve_ivp
 
 from ac_gq_jax.algorithm import Dynamics, Knobs, Source
+from ac_gq_jax.runtime import cpu_options
 
 MAX_SIZE = 128  # entries of x
 MAX_WORK = 1e8  # starts × outcomes × size², the cost of the Jacobians at one time
-INTERVALS_PER_DECADE = 24
+INTERVALS_PER_DECADE = 16
 BLOW_UP = 1e50
 
 
@@ -111,13 +113,13 @@ def _drift(dynamics: Dynamics, knobs: Knobs, x: Array, time: Array) -> Array:
     return dynamics.step_sizes(knobs, time) * mean_update(dynamics.sources(knobs, x, time))
 
 
-_drifts = jax.jit(jax.vmap(_drift, (None, None, 0, None)))
+_drifts = jax.jit(jax.vmap(_drift, (None, None, 0, None)), compiler_options=cpu_options())
 _step_sizes = jax.jit(lambda dynamics, knobs: dynamics.step_sizes(knobs, jnp.zeros(())))
 
 
 def _time_grid(ends: NDArray, step_size: float) -> NDArray:
     """Return geometric edges from well before anything moves. A sliver before each end gives the value at T."""
-    first = min(1e-3 / max(step_size, 1e-300), ends.min() / 100)
+    first = min(1e-2 / max(step_size, 1e-300), ends.min() / 100)
     count = int(INTERVALS_PER_DECADE * np.log10(ends.max() / first)) + 2
     return np.unique([0, *np.geomspace(first, ends.max(), count)[:-1], *ends, *ends * (1 - 1e-6)])
 
@@ -138,7 +140,7 @@ def _mean_path(dynamics: Dynamics, knobs: Knobs, starts: NDArray, times: NDArray
     return solution.y.T.reshape(len(times), *starts.shape)
 
 
-@jax.jit
+@partial(jax.jit, compiler_options=cpu_options())
 def _cross_interval(
     dynamics: Dynamics, knobs: Knobs, points: Array, covariances: Array, time: Array, length: Array
 ) -> tuple[Array, dict[str, Array]]:

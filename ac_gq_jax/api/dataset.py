@@ -17,11 +17,11 @@ from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.limits import require_memory
 from ac_gq_jax.mdp.model import MDP
 from ac_gq_jax.store.checkpoints import Checkpoints
+from ac_gq_jax.store.results import MAX_BYTES
 from ac_gq_jax.sweep.driver import Job, run_jobs
 from ac_gq_jax.sweep.strata import strata
 
 DIVERGED = 1e6  # how many times its first errors a run's last ones may be
-MAX_BYTES = 2**31 - 2**20  # of one variable in a netCDF 3 file
 
 
 class Grid:
@@ -121,16 +121,8 @@ def _summarise(plan: Plan, job: Job, values: dict[str, NDArray], weights: NDArra
 def _check_size(plan: Plan, runs: int, records: int) -> None:
     if runs > MAX_RUNS:
         raise InputError(f"This sweep has {runs:,} runs, and the limit is {MAX_RUNS:,}. Use fewer --seeds or values.")
-    widest = max(
-        [
-            1,
-            *(
-                plan.mdp.features.shape[-1] if name != "q_star" else plan.mdp.available.size
-                for name in plan.other_curves
-                if name != "q_star_max"
-            ),
-        ]
-    )
+    vectors = {"theta": plan.mdp.features.shape[-1], "q_star": plan.mdp.available.size}
+    widest = max([1, *(vectors.get(name, 1) for name in plan.other_curves)])
     require_memory(3 * 8 * runs * records * (len(plan.averages) + len(plan.other_curves) * widest), "The result")
     if 8 * runs * records * widest > MAX_BYTES:
         raise InputError("One curve of this sweep would pass a result file's 2 GB limit. Lower --records or --seeds.")

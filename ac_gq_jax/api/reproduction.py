@@ -66,8 +66,8 @@ def reproduce(*names: str | Path, profile: str = "quick", out: str | Path | None
         cases = results.split_cases(results.load(path))
         _draw(module, cases, module.judge(cases), [folder / f"{name}{suffix}" for suffix in formats])
 
-    # Compiling and drawing use one core and take about half the time, so two experiments go at once.
-    pool = ThreadPoolExecutor(2)
+    # Compiling and drawing use one core and take about half the time, so several experiments go at once.
+    pool = ThreadPoolExecutor(3)
     try:
         list(pool.map(lambda name: _attempt(name, failed, produce, name), modules))
     finally:

@@ -12,7 +12,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogFormatterSciNotation, LogLocator, NullFormatter
+from matplotlib.ticker import LogFormatterSciNotation, LogLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 from numpy.typing import ArrayLike
 
@@ -90,7 +90,7 @@ def _label_short_log_axes(ax: Axes) -> None:
             axis.set_major_formatter(
                 "{x:,.6g}" if 1e-3 < high < 1e6 else LogFormatterSciNotation(minor_thresholds=(2, 2))
             )
-            axis.set_minor_formatter(NullFormatter())
+        axis.set_minor_locator(NullLocator())  # minor ticks would take half the time of drawing
 
 
 def _points_down(ax: Axes, points: float) -> Any:

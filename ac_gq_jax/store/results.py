@@ -1,6 +1,7 @@
 """Results as netCDF files, which `xarray.open_dataset` reads without this package."""
 
 import json
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from ac_gq_jax.errors import InputError
 from ac_gq_jax.store.files import atomically
 
 FORMAT_VERSION = 1
+MAX_BYTES = 2**31 - 2**20  # of one variable in a netCDF 3 file
 
 
 def save(dataset: xr.Dataset, path: Path) -> None:
@@ -56,6 +58,7 @@ def join_cases(cases: Mapping[str, xr.Dataset]) -> xr.Dataset:
     for case in indexed:
         for name, variable in case.data_vars.items():
             shapes.setdefault(str(name), {}).update(dict.fromkeys(variable.dims))
+    _check_size(indexed, shapes)
     aligned = xr.align(*(case.drop_attrs(deep=False) for case in indexed), join="outer")
     sizes = {dim: size for case in aligned for dim, size in case.sizes.items()}
     joined = xr.Dataset(coords={"case": list(cases), **{dim: case[dim] for case in aligned for dim in case.dims}})
@@ -85,6 +88,17 @@ def split_cases(joined: xr.Dataset) -> dict[str, xr.Dataset]:
         }
         cases[str(label)] = xr.Dataset(variables, attrs=layout["attrs"]).drop_vars(layout["unlabelled"])
     return cases
+
+
+def _check_size(cases: list[xr.Dataset], shapes: dict[str, dict]) -> None:
+    """Cases that list different settings multiply: each variable gets every dimension that it has in any."""
+    for name, dims in shapes.items():
+        sizes = {dim: len({label for case in cases if dim in case.dims for label in case[dim].values}) for dim in dims}
+        if 8 * len(cases) * math.prod(sizes.values()) > MAX_BYTES:
+            raise InputError(
+                f"Stacked over {len(cases)} cases with sizes {sizes}, {name} would pass a result file's 2 GB limit. "
+                "Give each value of a setting its own case, or lower records."
+            )
 
 
 def _layout(case: xr.Dataset, indexed: xr.Dataset) -> dict:

@@ -20,6 +20,7 @@ from ac_gq_jax.sweep.measure import measure
 
 CALL_SECONDS = 1.0  # between two looks at the clock, the progress bar and Ctrl-C
 FIRST_STRIDE = 64  # ticks
+MEASURED_TOGETHER = 16  # calls, so that the referee's batches are full
 WORKING_COPIES = 4  # of a state, while a program runs
 
 Arrays = dict[str, NDArray]
@@ -122,6 +123,7 @@ class _Runner:
             state = jax.tree.unflatten(structure, [saved.pop(f"state{i}") for i in range(len(leaves))])
             state = devices.place(state, self.mesh, split=True)
         pieces = [saved] if saved else []
+        waiting: list[Any] = []  # snapshots that are not yet measured
         done = saved[f"{job.curves[0]}_curve"].shape[1] if saved else 0  # records so far
         while True:
             wanted = self.stops[done : done + programs.STOPS]
@@ -135,11 +137,13 @@ class _Runner:
             snapshots = jax.tree.map(lambda leaf, n=recorded: leaf[:real, :n], devices.fetch(snapshots))
             stride = self.next_stride(end - tick, time.monotonic() - began)
             self.stride, due = devices.agree(stride, self.checkpoints.due())
-            if recorded:
-                errors = measure(self.referee, real_knobs, snapshots)
-                pieces.append({f"{name}_curve": errors[name] for name in job.curves})
             self.bar.update(max(min((end - tick) * work, self.bar.total - self.bar.n), 0))
             tick, done = end, done + recorded
+            waiting += [snapshots] * bool(recorded)
+            if waiting and (due or done == len(self.stops) or len(waiting) == MEASURED_TOGETHER):
+                errors = measure(self.referee, real_knobs, _join(waiting))
+                pieces.append({f"{name}_curve": errors[name] for name in job.curves})
+                waiting = []
             if done == len(self.stops):
                 break
             if due:
@@ -158,8 +162,9 @@ class _Runner:
         return max(min(aimed, 8 * self.stride), self.stride // 2, FIRST_STRIDE)
 
 
-def _join(pieces: list[Arrays]) -> Arrays:
-    return {name: np.concatenate([piece[name] for piece in pieces], 1) for name in pieces[0]} if pieces else {}
+def _join(pieces: list[Any]) -> Any:
+    """Join pytrees that are stacked by run and by record, along the records."""
+    return jax.tree.map(lambda *parts: np.concatenate(parts, 1), *pieces) if pieces else {}
 
 
 def _bytes(tree: Any) -> int:

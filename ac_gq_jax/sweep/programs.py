@@ -84,8 +84,12 @@ def _run_ticks(
 @cache
 def programs(mesh: Mesh) -> tuple[Any, Any]:
     """Return `start` and `advance`, mapped over runs and sharded over the devices."""
-    return _spread(lambda _, *arguments: start(*arguments), mesh, (None, 0, 0)), _spread(
-        advance, mesh, (None, 0, 0, 0, None, None, None)
+    on_cpu = mesh.devices.flat[0].platform == "cpu"
+    first = _spread(lambda _, *arguments: start(*arguments), mesh, (None, 0, 0))
+    later = _spread(advance, mesh, (None, 0, 0, 0, None, None, None))
+    return (
+        jax.jit(first, compiler_options=cpu_options(brief=True) if on_cpu else None),
+        jax.jit(later, compiler_options=cpu_options() if on_cpu else None),
     )
 
 
@@ -104,8 +108,7 @@ def _spread(function: Callable, mesh: Mesh, axes: tuple[int | None, ...]) -> Any
 
     runs = PartitionSpec(*mesh.axis_names)
     specs = tuple(PartitionSpec() if axis is None else runs for axis in axes)
-    sharded = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=runs, check_vma=False)
-    return jax.jit(sharded, compiler_options=cpu_options() if mesh.devices.flat[0].platform == "cpu" else None)
+    return jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=runs, check_vma=False)
 
 
 def _in_any_lane(flag: Array) -> Array:
