@@ -110,16 +110,14 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     for colour, name in zip(COLOURS, [name for name in VARIANTS if name in cases], strict=False):
         case = cases[name]
         plot_band(case["samples"], case["least_so_far"], ax=least, median=True, color=colour, label=name)
-        plot_band(case["samples"], case["squared_error"], ax=spread, median=True, color=colour, label=name)
-        spread.plot(case["samples"], case["variance"].median("seed"), color=colour, ls=":")
+        plot_band(case["samples"], case["squared_error"], ax=spread, color=colour, label=name)
+        spread.plot(case["samples"], case["variance"].mean("seed"), color=colour, ls=":")
     spread.plot([], [], color="black", ls=":", label="the true variance of $G$")
     by_batch = {1: "vanilla", BATCH: "mini-batch"} | {batch: f"B={batch}" for batch in BATCHES}
     for shade, (batch, name) in zip((0, 3, 4, 1, 5), sorted(by_batch.items()), strict=True):
         if name in cases:
             errors = cases[name]["grad_norm_sq_curve"]
-            plot_band(
-                cases[name]["samples"], errors, ax=batches, median=True, color=COLOURS[shade], label=f"$B={batch}$"
-            )
+            plot_band(cases[name]["samples"], errors, ax=batches, color=COLOURS[shade], label=f"$B={batch}$")
     least.set(ylabel=r"$\min_{i\leq t}\|\nabla\, J(\theta_i)\|^2$", title="Least gradient so far")
     spread.set(ylabel=r"mean of $\|G-\nabla\, J\,\|^2$", title="Spread of the update")
     batches.set(ylabel=r"$\|\nabla\, J(\theta_t)\|^2$", title="Mini-batch sizes")
@@ -132,17 +130,17 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
 def describe(cases: Cases, problem: str) -> Description:
     """Return the caption, given the problem in words."""
 
-    def median(name: str, variable: str, samples: float = np.inf) -> float:
-        case = cases[name]
-        return float(case[variable].median("seed")[case["samples"].values <= samples][-1])
+    def level(name: str, variable: str, samples: float = np.inf) -> float:
+        runs = cases[name][variable].isel(record=np.flatnonzero(cases[name]["samples"].values <= samples)[-1])
+        return float(runs.median() if variable == "least_so_far" else runs.mean())
 
     names, end = [name for name in VARIANTS if name in cases], int(cases["vanilla"]["samples"][-1])
 
     def listing(variable: str, samples: float = np.inf) -> str:
-        return ", ".join(f"{median(name, variable, samples):.2g} ({name})" for name in names)
+        return ", ".join(f"{level(name, variable, samples):.2g} ({name})" for name in names)
 
     def ratio(suffix: str, samples: float) -> float:
-        values = [median(name + suffix, "least_so_far", samples) for name in names]
+        values = [level(name + suffix, "least_so_far", samples) for name in names]
         return max(values) / min(values)
 
     others = [name.removeprefix("vanilla") for name in cases if name.startswith("vanilla, ")]
@@ -162,15 +160,16 @@ def describe(cases: Cases, problem: str) -> Description:
     return Description(
         claim="The three variants converge at much the same rate, and batches lower the variance of the update.",
         settings=f"{problem} Markov sampling, α=0.1, β=0.5, B=30 for mini-batch, and M=30, T_c=10, B=5 for nested, "
-        f"whose θ moves with the ω just fitted. Medians of {RUNS} runs, with 5–95% bands. The spread is from {DRAWS} "
-        "fresh draws. The paper's ‖G−∇J‖² is not centred, since G's mean is −∇J/2, so the true variance is drawn too. "
+        f"whose θ moves with the ω just fitted. The lines are the median of {RUNS} runs in the first panel and "
+        f"their mean in the others, with 5–95% bands. The spread is from {DRAWS} fresh draws. "
+        "The paper's ‖G−∇J‖² is not centred, since G's mean is −∇J/2, so the true variance is drawn too. "
         f"The horizon and the other batch sizes are ours. {GQ_CHOICES}",
         seen=f"The least ‖∇J‖² so far is {listing('least_so_far', EARLY)} after {EARLY} samples, and "
         f"{listing('least_so_far')} after {end:,}: the variants differ by a factor of {ratio('', EARLY):.1f}, then "
         f"{ratio('', end):.1f}.{varied * bool(others)} Taking a final factor under {SIMILAR} as the same rate, that "
         f"claim is {finding}. The variance of G ends at {listing('variance')}."
         + (
-            f" With ω as printed, the nested loop ends at {median(printed, 'least_so_far'):.2g}."
+            f" With ω as printed, the nested loop ends at {level(printed, 'least_so_far'):.2g}."
             if printed in cases
             else ""
         ),

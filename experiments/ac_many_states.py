@@ -17,7 +17,7 @@ from ._common import Cases, half_decades, pick, size, value_range
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": (100, 300), "seeds": 2, "widths": (4, 64)},
     "quick": {"horizons": half_decades(3, 4.5), "seeds": 16, "widths": (4, 16, 64)},
-    "full": {"horizons": half_decades(3, 5.5), "seeds": 32, "widths": (2, 4, 8, 16, 64)},
+    "full": {"horizons": half_decades(3, 5.5), "seeds": 16, "widths": (4, 8, 16, 64)},
 }
 STATES = 30
 RANK_TOLERANCE = 1e-8  # of the largest singular value
@@ -72,6 +72,10 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
 
 def describe(cases: Cases, rates: list[Rate]) -> Description:
     case, (_, uniform, best) = cases["runs"], value_range(cases["runs"])
+    actor = pick(rates, "delta_v")
+    steepening = (
+        " Its curves are still steepening: the actor moves one state's row a step, so it is slow on many states."
+    ) * all("steepening" in rate.reason for rate in actor)
     full = case["width"].values[case["jacobian_rank"] == case["width"] * case.sizes["feature"]]
     epsilon, values = (case[name].isel(horizon=-1).mean("seed").values for name in ("epsilon", "final_value"))
     return Description(
@@ -83,6 +87,6 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         "ac-rate.",
         seen=f"The Jacobian has full column rank, which Assumption 2.7 needs, for m={span(full, 'g')}. ε goes from "
         f"{epsilon[0]:.2g} at the least width to {epsilon[-1]:.2g} at the greatest. Δ_V: "
-        f"{verdicts(pick(rates, 'delta_v'))}. Δ_Q: {verdicts(pick(rates, 'delta_q'))}. The policies' values end at "
+        f"{verdicts(actor)}.{steepening} Δ_Q: {verdicts(pick(rates, 'delta_q'))}. The policies' values end at "
         f"{span(values)}, from {span([uniform])}; the best is {best:.2f}.",
     )

@@ -14,7 +14,7 @@ from ._common import AC_CHOICES, Cases, late_mean, mark_values, size
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": 300, "seeds": 2, "records": 16},
     "quick": {"horizons": 10_000, "seeds": 16, "records": 31},
-    "full": {"horizons": 100_000, "seeds": 32},
+    "full": {"horizons": 100_000, "seeds": 16, "records": 63},
 }
 RADII = (0.5, 1, 2, 3, 4, 6, 10, 30)
 DOMINATES = 3  # ε's term counts where the error is this many times the largest ball's

@@ -14,7 +14,7 @@ from ._common import AC_CHOICES, Cases, half_decades, pick, prediction_summary, 
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": half_decades(2, 3.5), "seeds": 4, "depth": 2},
     "quick": {"horizons": half_decades(3, 5), "seeds": 16, "depth": (1, 2, 3), "predict": True},
-    "full": {"horizons": half_decades(3, 6), "seeds": 24, "depth": (1, 2, 3), "predict": True},
+    "full": {"horizons": half_decades(3, 6), "seeds": 16, "depth": (1, 2, 3), "predict": True},
 }
 SAMPLINGS = {"i.i.d.": "iid", "Markov": "markov"}
 CONTROL = "steps ∝ 1/T"
@@ -24,9 +24,8 @@ ERRORS = ("delta_v", "delta_q")
 def run(profile: str) -> Cases:
     options = PROFILES[profile]
     cases = {label: ac_gq.run("ac", sampling=sampling, **options) for label, sampling in SAMPLINGS.items()}
-    return cases | {
-        CONTROL: ac_gq.run("ac", alpha_power=1, beta_power=1, horizons=options["horizons"], seeds=options["seeds"])
-    }
+    control = {"alpha_power": 1, "beta_power": 1, "horizons": options["horizons"][:-1], "seeds": options["seeds"]}
+    return cases | {CONTROL: ac_gq.run("ac", **control)}
 
 
 def judge(cases: Cases) -> list[Rate]:
@@ -69,8 +68,8 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     return Description(
         claim="With both steps proportional to 1/√T, Δ_V and Δ_Q are O(1/√T) + O(ε) + Õ(1/√m), at any depth. Markov "
         "sampling adds a factor log²T to the first term.",
-        settings=f"Depth {span(settings(cases['Markov'])['depth'], 'g')}, both samplings, {size(cases[CONTROL])}. The "
-        f"prediction is for infinite width. {AC_CHOICES}",
+        settings=f"Depth {span(settings(cases['Markov'])['depth'], 'g')}, both samplings, {size(cases['Markov'])}. "
+        f"The prediction is for infinite width. {AC_CHOICES}",
         seen=f"Δ_V: {verdicts(pick(rates, 'delta_v'))}. Δ_Q: {verdicts(pick(rates, 'delta_q'))}. "
         f"{prediction_summary(rates)} At the largest T, {span(left, '.1%')} is left of the gap to the best value that "
         f"the floor allows. The control has {verdicts(pick(rates, control=True))}.",

@@ -14,7 +14,7 @@ from ._common import AC_CHOICES, Cases, half_decades, mark_values, pick, size, s
 PROFILES = {
     "smoke": ((100, 300), 2, (32, 64), 100),
     "quick": (half_decades(2.5, 4), 8, (8, 16, 32, 64), 1_000),
-    "full": (half_decades(3, 5), 32, (16, 32, 64, 128, 256), 10_000),
+    "full": (half_decades(3, 5), 16, (16, 32, 64, 128, 256), 10_000),
 }
 LINEAR, DOUBLE_LOOP = {"critic": "linear"}, {"depth": 1, "inner_steps": 10}
 # regime: (the table's rows, their exponents of T and of m, our settings)

@@ -20,10 +20,11 @@ SHALLOW, DEEP = (64, 128, 256, 512, 1024, 2048, 4096), (32, 64, 128, 256, 512)
 # depth: (widths, seeds). Deep critics differ more from seed to seed, and cost more.
 PROFILES: dict[str, dict[int, tuple[tuple[int, ...], int]]] = {
     "smoke": {1: ((8, 16, 32, 64), 4)},
-    "quick": {1: (SHALLOW[::2], 24), 2: ((32, 64, 128, 512), 48), 3: ((32, 64, 128, 512), 32)},
-    "full": {1: (SHALLOW, 64), 2: (DEEP, 128), 3: (DEEP, 96)},
+    "quick": {1: (SHALLOW[::2], 24), 2: ((32, 64, 128, 512), 32), 3: ((32, 64, 128, 512), 48)},
+    "full": {1: (SHALLOW, 48), 2: (DEEP, 96), 3: (DEEP, 96)},
 }
-HORIZON, BALL, ASCENT_STEPS = 1000, 1.0, 20
+HORIZON, BALL = 1000, 1.0
+POWER_STEPS, ASCENT_STEPS = 30, 10  # twice as many add about 1% to either maximum
 PADDED_TOGETHER = 2**18  # critics with up to this many weights share a program: compiling costs more than padding
 TITLES = {
     "hessian_norm": ("Lemma C.1: curvature", r"$\|\nabla^2 Q\|$"),
@@ -40,7 +41,7 @@ def _curvature(mdp: MDP, gamma: float, key: Any, widths: Any, *, depth: int, max
     def one(width: Any) -> dict[str, Any]:
         critic = ac.make_critic(key, mdp.features, width=width, depth=depth, max_width=max_width)
         return {
-            "hessian_norm": ac.hessian_norm(critic, critic.initial, 0, 0),
+            "hessian_norm": ac.hessian_norm(critic, critic.initial, 0, 0, steps=POWER_STEPS),
             "splitting_residual": ac.worst_splitting_residual(
                 mdp, mdp.behaviour, critic, radius=BALL, gamma=gamma, steps=ASCENT_STEPS
             ),

@@ -16,7 +16,7 @@ from ._common import GQ_CHOICES, Cases, settings, stack
 PROFILES = {
     "smoke": (16, (4, 8, 16, 32)),
     "quick": (16, (32, 64, 128, 256, 512)),
-    "full": (32, (64, 128, 256, 512, 1024)),
+    "full": (16, (64, 128, 256, 512, 1024)),
 }
 # variant: the power of log(samples) in its bound
 LOG_POWERS = {"vanilla": 1.0, "mini-batch": 0.0, "nested": 0.5, "variance-reduced": 0.0}

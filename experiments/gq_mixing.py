@@ -17,7 +17,7 @@ from ._common import GQ_CHOICES, Cases, size, stack, stored_mdp
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": 1_000, "seeds": 16},
     "quick": {"horizons": 100_000, "seeds": 32},
-    "full": {"horizons": 1_000_000, "seeds": 96},
+    "full": {"horizons": 1_000_000, "seeds": 64},
 }
 STAYS = (0.0, 0.8, 0.9, 0.95, 0.98, 0.99)
 SAMPLINGS = {"iid": "i.i.d.", "markov": "Markov"}

@@ -16,7 +16,7 @@ from ac_gq_jax.report import Description, panels, verdicts
 from ._common import GQ_CHOICES, Cases, late_mean, settings, stack, stored_mdp
 
 # seeds, and the largest k of T=B=M=k
-PROFILES = {"smoke": (16, 64), "quick": (16, 256), "full": (48, 1024)}
+PROFILES = {"smoke": (16, 64), "quick": (16, 256), "full": (32, 512)}
 NESTED: dict[str, Any] = {"variant": "nested", "alpha": 0.5, "beta": 0.5, "alpha_power": 0, "beta_power": 0}
 EXACT: dict[str, Any] = {"batch": np.inf, "outer_batch": np.inf, "inner_steps": 40}
 INNER_BATCHES, OUTER_BATCHES = (2, 4, 8, 16, 32), (16, 32, 64, 128, 256)
@@ -101,9 +101,9 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         settings=f"G(10,5,10,5), Markov sampling, {cases['T'].sizes['seed']} seeds, α=β=0.5, which is above the "
         "theorem's limits. To isolate a term, the other batches are infinite (exact means) and T_c=40 (10 for the "
         "term in B). The terms in B and M are floors, read over the second half of a run of "
-        f"T={_group(cases, 'B')[0]['horizon'].item():,.0f}. The term in T_c enters through the tracking error, at the rate "
-        f"κ=β(λ−4β) of Eq 61, here {cases['T'].attrs['kappa']:.2g}; we measure it at a fixed θ, with β=λ/8. "
-        f"{GQ_CHOICES}",
+        f"T={_group(cases, 'B')[0]['horizon'].item():,.0f}. The term in T_c enters through the tracking error, "
+        f"at the rate κ=β(λ−4β) of Eq 61, here {cases['T'].attrs['kappa']:.2g}; we measure it at a fixed θ, "
+        f"with β=λ/8. {GQ_CHOICES}",
         seen=" ".join(f"{rate.label}: {verdicts([rate])}." for rate in rates)
         + f" At equal sizes the floor in M is {floor_m / floor_b:,.0f} times the floor in B.",
     )

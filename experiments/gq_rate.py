@@ -14,7 +14,7 @@ from ._common import GQ_CHOICES, Cases, half_decades, pick, prediction_summary, 
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": half_decades(2, 3.5), "seeds": 16},
     "quick": {"horizons": half_decades(3, 6), "seeds": 16},
-    "full": {"horizons": half_decades(3, 6), "seeds": 96},
+    "full": {"horizons": half_decades(3, 6), "seeds": 64},
 }
 GARNETS = {"G(10,5,10,5)": ("garnet:10,5,10", 5), "G(8,10,5,4)": ("garnet:8,10,5", 4)}
 CONTROL = "α=β=0.1"

@@ -13,8 +13,8 @@ from ._common import GQ_CHOICES, Cases, half_decades, settings, size
 
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": half_decades(2, 3.5), "seeds": 16},
-    "quick": {"horizons": half_decades(3, 5.5), "seeds": 16},
-    "full": {"horizons": half_decades(3, 6.5), "seeds": 32},
+    "quick": {"horizons": half_decades(3, 5), "seeds": 16},
+    "full": {"horizons": half_decades(3, 6), "seeds": 32},
 }
 # a: the values of b, which the theorem needs to be at most a
 GRID = {0.5: (0.25, 0.5), 0.625: (0.25, 0.5), 0.75: (0.25, 0.5, 0.75), 1.0: (0.25, 0.5, 0.75)}

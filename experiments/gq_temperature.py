@@ -15,7 +15,7 @@ from ._common import GQ_CHOICES, Cases, half_decades, mark_values, size, value_r
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": half_decades(2, 3.5), "seeds": 16},
     "quick": {"horizons": half_decades(3, 5), "seeds": 16},
-    "full": {"horizons": half_decades(3, 6), "seeds": 48},
+    "full": {"horizons": half_decades(3, 6), "seeds": 32},
 }
 SIGMAS = (0.5, 1, 2, 5, 10, 20)
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike
 
 from ac_gq_jax.actor_critic.critic import Critic, Layers, q_value
 from ac_gq_jax.actor_critic.splitting import splitting_residual
-from ac_gq_jax.mdp.exact import Table
+from ac_gq_jax.mdp.exact import Table, stationary_law
 from ac_gq_jax.mdp.model import MDP
 
 
@@ -30,7 +30,7 @@ def hessian_norm(critic: Critic, weights: Layers, state: ArrayLike, action: Arra
 
 
 def worst_splitting_residual(
-    mdp: MDP, policy: Table, critic: Critic, *, radius: ArrayLike, gamma: ArrayLike, steps: int = 60
+    mdp: MDP, policy: Table, critic: Critic, *, radius: ArrayLike, gamma: ArrayLike, steps: int = 30
 ) -> Array:
     """Return the largest |splitting residual| that gradient ascent finds at `radius` from ŵ = w₀.
 
@@ -43,9 +43,11 @@ def worst_splitting_residual(
 
     def climb(direction: Layers) -> tuple[Layers, Array]:
         height, gradient = jax.value_and_grad(size)(direction)
-        return _unit(optax.tree.add(direction, _unit(gradient))), height
+        return _unit(optax.tree.add_scale(direction, 2, _unit(gradient))), height
 
-    return _highest(climb, _unit(jax.grad(q_value, argnums=1)(critic, critic.initial, 0, 0)), steps)
+    # The residual weighs pairs by their law, and a climb that starts from a rare pair stalls for dozens of steps.
+    likeliest = jnp.unravel_index(stationary_law(mdp, policy).argmax(), mdp.available.shape)
+    return _highest(climb, _unit(jax.grad(q_value, argnums=1)(critic, critic.initial, *likeliest)), steps)
 
 
 def _highest(step: Callable[[Layers], tuple[Layers, Array]], start: Layers, steps: int) -> Array:

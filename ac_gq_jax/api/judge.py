@@ -69,7 +69,8 @@ def _judge(cell: xr.Dataset, name: str, along: str, claimed: float | None, log_p
         return rate.undecided(f"{int(diverged.sum())} of {diverged.size} seeds diverged")
     if (share := float(cell["projected_share"].mean("seed").max())) > HELD_UP:
         return rate.undecided(f"held up by the projection, which acts on up to {share:.0%} of the steps")
-    if name in ("delta_v", "delta_q") and "expressive" in cell and rate.verdict not in (None, "tight", "faster"):
+    slow = rate.verdict in ("slower", "inconclusive") and not rate.reason.startswith("still steepening")
+    if slow and name in ("delta_v", "delta_q") and "expressive" in cell:
         # N(e) is at most a few times ‖e‖∞², so a much smaller ε cannot explain the error.
         floor = "epsilon" in cell and bool((cell["epsilon"].mean("seed") ** 2 > cell["delta_q"].mean("seed") / 4).any())
         if floor or not cell["expressive"].all():
