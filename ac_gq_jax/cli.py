@@ -130,10 +130,8 @@ def _print_summary(summary: dict, folder: str | Path) -> int:
     from ac_gq_jax.report.pages import overview
 
     for row in overview(summary):
-        controls = f"; controls: {row['controls']}" * bool(row["controls"])
-        print(
-            f"{row['experiment']}: {row['quantity']} along {row['along']}: {row['slopes']}, {row['verdicts']}{controls}"
-        )
+        verdicts = "; ".join(filter(None, [row["verdicts"], row["controls"] and f"controls: {row['controls']}"]))
+        print(f"{row['experiment']}: {row['quantity']} along {row['along']}: {row['slopes']}, {verdicts}")
     for name, why in summary["failed"].items():
         print(f"{name} failed: {why}")
     print(f"Report: {Path(folder, 'report.html')}")

@@ -17,11 +17,12 @@ from ac_gq_jax.report import Description, panels, span, verdicts
 from ._common import AC_CHOICES, Cases, settings, stored_mdp
 
 SHALLOW, DEEP = (64, 128, 256, 512, 1024, 2048, 4096), (32, 64, 128, 256, 512)
-# depth: (widths, seeds). Deep critics differ more from seed to seed, and cost more.
-PROFILES: dict[str, dict[int, tuple[tuple[int, ...], int]]] = {
-    "smoke": {1: ((8, 16, 32, 64), 4)},
-    "quick": {1: (SHALLOW[::2], 24), 2: ((32, 64, 128, 512), 32), 3: ((32, 64, 128, 512), 48)},
-    "full": {1: (SHALLOW, 48), 2: (DEEP, 96), 3: (DEEP, 96)},
+SPARSE, NARROW = (32, 64, 128, 512), (16, 32, 64, 128)
+# depth: (widths for the curvature, widths for the runs, seeds). Deep critics differ more from seed to seed.
+PROFILES: dict[str, dict[int, tuple[tuple[int, ...], tuple[int, ...], int]]] = {
+    "smoke": {1: (NARROW, NARROW, 4)},
+    "quick": {1: (SHALLOW[::2], SHALLOW[::2], 24), 2: (SPARSE, NARROW, 48), 3: (SPARSE, NARROW, 48)},
+    "full": {1: (SHALLOW, SHALLOW, 48), 2: (DEEP, DEEP, 64), 3: (DEEP, DEEP, 64)},
 }
 HORIZON, BALL = 1000, 1.0
 POWER_STEPS, ASCENT_STEPS = 30, 10  # twice as many add about 1% to either maximum
@@ -69,9 +70,9 @@ def curvature(case: xr.Dataset, depth: int, widths: tuple[int, ...], seeds: int)
 
 def run(profile: str) -> Cases:
     cases: Cases = {}
-    for depth, (some, seeds) in PROFILES[profile].items():
+    for depth, (curved, some, seeds) in PROFILES[profile].items():
         case = ac_gq.run("ac", depth=depth, widths=some, horizons=HORIZON, seeds=seeds, records=31, kernel_gap=True)
-        cases |= {f"runs, depth={depth}": case, f"curvature, depth={depth}": curvature(case, depth, some, seeds)}
+        cases |= {f"runs, depth={depth}": case, f"curvature, depth={depth}": curvature(case, depth, curved, seeds)}
     return cases
 
 

@@ -29,7 +29,7 @@ from ac_gq_jax.mdp.sampling import all_transitions
 from ac_gq_jax.sweep import programs
 from ac_gq_jax.sweep.driver import Job
 
-COMPILE_NANOSECONDS = 3e9
+COMPILE_NANOSECONDS = 5e9
 MAX_KERNEL_PAIRS = 5000
 MAX_WEIGHTS = 2**28
 

@@ -52,17 +52,10 @@ def run_jobs(jobs: Sequence[Job], checkpoints: Checkpoints, title: str) -> Itera
     mesh = devices.all_devices()
     with jax.enable_x64(True):
         sizes = [batch_size(job, mesh) for job in jobs]  # first, so that a job too large is refused before any work
-    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left"
+    layout = "{desc}: {percentage:3.0f}%|{bar}| {remaining} left"
     total = sum(job.work() for job in jobs)
-    with tqdm(
-        total=total,
-        desc=checkpoints.title() or title,
-        bar_format=layout,
-        delay=2,
-        mininterval=1,
-        leave=False,
-        smoothing=0.1,
-    ) as bar:
+    title = checkpoints.title() or title
+    with tqdm(total=total, desc=title, bar_format=layout, delay=2, mininterval=1, leave=False, smoothing=0.1) as bar:
         for number, (job, size) in enumerate(zip(jobs, sizes, strict=True)):
             with jax.enable_x64(True), jax.default_matmul_precision("highest"):
                 runner = _Runner(job, mesh, checkpoints, bar)
@@ -135,6 +128,8 @@ class _Runner:
                 *arguments, state, np.int64(tick), stops, np.int64(min(recorded + 1, len(wanted)))
             )
             snapshots = jax.tree.map(lambda leaf, n=recorded: leaf[:real, :n], devices.fetch(snapshots))
+            if first == tick == 0:
+                self.bar.unpause()  # any compilation says nothing of the time left
             stride = self.next_stride(end - tick, time.monotonic() - began)
             self.stride, due = devices.agree(stride, self.checkpoints.due())
             self.bar.update(max(min((end - tick) * work, self.bar.total - self.bar.n), 0))
