@@ -2,11 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PROFILE ?= quick
+FLAGS ?=
 
 .PHONY: reproduce test lint figures bench wheel-test install
 
 reproduce: install
-	$(BIN)/ac-gq reproduce --profile $(PROFILE)
+	$(BIN)/ac-gq reproduce --profile $(PROFILE) $(FLAGS)
 
 test: install
 	$(BIN)/pytest -q -n 2
@@ -17,7 +18,7 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 
 figures: install
-	$(BIN)/ac-gq reproduce --profile full
+	$(BIN)/ac-gq reproduce --profile full $(FLAGS)
 	rm -rf figures && mkdir figures
 	cp results/full/*.png results/full/*.pdf results/full/summary.json figures/
 	cp results/full/report.md figures/README.md

@@ -66,9 +66,9 @@ class Algorithm(ABC):
         """Return how many transitions those updates draw."""
         return self.ticks(updates)
 
-    def cpu_batches(self) -> tuple[int, ...]:
-        """Return the numbers of runs that do well side by side on one core, the best first."""
-        return (8, 4)
+    def cpu_batches(self) -> dict[int, float]:
+        """Return the numbers of runs that may go side by side on one core, each with the relative cost of a run."""
+        return {8: 1.0, 20: 1.0, 4: 1.25, 1: 1.75}
 
     def nanoseconds(self) -> float:
         """Return a rough cost of one tick of one run. It only plans work and weighs the progress bar."""

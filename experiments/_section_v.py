@@ -55,7 +55,8 @@ def run(profile: str, **problem: Any) -> Cases:
             thinned = thinned.assign(_spread(thinned, omega, min(cost, BATCH)))
         return thinned
 
-    variants = list(VARIANTS.items())[: 1 if profile == "smoke" and problem["features"] != "gaussian:5" else None]
+    # Each variant on each problem is a compilation, so the smoke profile tries all three on the first problem only.
+    variants = list(VARIANTS.items())[: 1 if profile == "smoke" and problem["mdp"] != "garnet:10,5,10" else None]
     cases = {name: every_update(*variant, iterates=True) for name, variant in variants}
     if "mini-batch" in cases:
         cases |= {f"B={batch}": every_update({"variant": "minibatch", "batch": batch}, batch) for batch in BATCHES}

@@ -94,6 +94,8 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     figure, axes = panels(2, 3, height=4.0)
     for ax, (name, (title, ylabel)) in zip(axes, TITLES.items(), strict=True):
         plot_rates([rate for rate in rates if rate.quantity == name], ax=ax).set(title=title, ylabel=ylabel)
+        if name.startswith("delta"):  # as tall as the other panels' ranges, so that noise does not look like a trend
+            ax.set_ylim(ax.get_ylim()[0] / 3, ax.get_ylim()[1] * 3)
     return figure
 
 

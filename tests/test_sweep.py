@@ -1,6 +1,7 @@
 """The driver: independence of batches and cuts, recording, compilation, checkpoints and other platforms."""
 
 import errno
+import shutil
 
 import jax
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import xarray as xr
 from support import ROOT
 
-from ac_gq_jax import InputError, fit_rates, run
+from ac_gq_jax import InputError, fit_rates, plot, run
 from ac_gq_jax.api.ac_plan import padded_sizes
 from ac_gq_jax.api.dataset import Grid
 from ac_gq_jax.api.runs import make_plan
@@ -128,11 +129,23 @@ def test_cases_survive_a_file(tmp_path):
         xr.testing.assert_identical(case, cases[label])
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "tests/stored").glob("*.nc")), ids=lambda path: path.name)
-def test_results_of_every_format_version_open(path):
-    stored = results.load(path)
-    for case in results.split_cases(stored).values() if "case" in stored.dims else [stored]:
-        assert all(np.isfinite(rate.slope) for rate in fit_rates(case))
+def test_cases_that_multiply_past_the_file_limit_are_refused():
+    cases = {dim: xr.Dataset({"error": (dim, np.zeros(1000))}) for dim in "abc"}
+    with pytest.raises(InputError, match="its own case"):
+        results.join_cases(cases)
+
+
+@pytest.mark.parametrize("version", range(1, results.FORMAT_VERSION + 1))
+def test_results_of_every_format_version_open(version, tmp_path):
+    folder = shutil.copytree(ROOT / f"tests/stored/version-{version}", tmp_path / "stored")
+    summary = plot(folder)
+    assert not summary["failed"] and [rate["label"] for rate in summary["rates"]] == ["σ=1", "σ=2"]
+    for family in ("gq", "ac"):
+        path = folder / f"{family}.nc"
+        stored, again = results.load(path), run(family, config=path)
+        assert all(np.isfinite(rate.slope) for rate in fit_rates(stored)) and path.with_suffix(".svg").exists()
+        assert set(xr.load_dataset(path)) <= set(stored) <= set(again)
+        np.testing.assert_array_equal(again["transition"], stored["transition"])
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
@@ -158,7 +171,5 @@ def test_sweeps_lower_for_accelerators(family, options, platform, x64):
     later = (start.eval_shape(*arguments), np.int64(0), np.zeros(programs.STOPS, np.int64), np.int64(1))
     with jax.default_matmul_precision("highest"):
         for program, given in ((start, arguments), (advance, arguments + later)):
-            assert (
-                "stablehlo.while" in program.trace(*given).lower(lowering_platforms=(platform,)).as_text()
-                or program is start
-            )
+            text = program.trace(*given).lower(lowering_platforms=(platform,)).as_text()
+            assert "stablehlo" in text and "lapack" not in text

@@ -169,8 +169,8 @@ class ActorCritic(Algorithm):
     def ticks(self, updates: Any) -> Any:
         return updates * self.inner_steps
 
-    def cpu_batches(self) -> tuple[int, ...]:
-        return (1,)  # a run's own vectors fill the registers, and under vmap its row updates become scatters
+    def cpu_batches(self) -> dict[int, float]:
+        return {1: 1.0}  # a run's own vectors fill the registers, and under vmap its row updates become scatters
 
     def nanoseconds(self) -> float:
         states = len(self.first)

@@ -12,7 +12,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogFormatterSciNotation, LogLocator, NullLocator
+from matplotlib.ticker import LogFormatterSciNotation, LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 from numpy.typing import ArrayLike
 
@@ -82,11 +82,11 @@ def legend_below(ax: Axes, handles: Any = None, **options: Any) -> None:
 
 
 def _label_short_log_axes(ax: Axes) -> None:
-    """Over less than two decades, label 1, 2 and 5 as plain numbers: matplotlib's own labels collide there."""
+    """Over less than two decades, label round plain numbers: matplotlib's own labels collide there."""
     for axis in (ax.xaxis, ax.yaxis):
         low, high = axis.get_view_interval()
         if axis.get_scale() == "log" and 0 < high < 100 * low:
-            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 5 * low else np.arange(1, 10).tolist()))
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 5 * low else MaxNLocator(5))
             axis.set_major_formatter(
                 "{x:,.6g}" if 1e-3 < high < 1e6 else LogFormatterSciNotation(minor_thresholds=(2, 2))
             )

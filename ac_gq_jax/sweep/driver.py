@@ -73,7 +73,8 @@ def batch_size(job: Job, mesh: Any) -> int:
     each = WORKING_COPIES * (_bytes(state) + programs.STOPS * _bytes(snapshot))
     share, device = math.ceil(len(job.names) / mesh.size), mesh.local_devices[0]
     if device.platform == "cpu":
-        lanes = min(job.algorithm.cpu_batches(), key=lambda lanes: math.ceil(share / lanes) * lanes)
+        costs = job.algorithm.cpu_batches()
+        lanes = min(costs, key=lambda lanes: math.ceil(share / lanes) * lanes * costs[lanes])
         require_memory((lanes * each + _bytes(job.algorithm)) * len(mesh.local_devices), "One batch of this sweep")
     else:
         fit = ((device.memory_stats() or {}).get("bytes_limit", 2**32) // 2 - _bytes(job.algorithm)) // each
