@@ -87,8 +87,8 @@ class Referee(ABC):
         """Return what is recorded once, at the end."""
 
     @abstractmethod
-    def floats(self) -> int:
-        """Return about how many numbers one measurement holds in memory."""
+    def work(self) -> int:
+        """Return about how many numbers one call of `errors` reads, counting a solve of size n as n³."""
 
 
 class Source(NamedTuple):

@@ -157,6 +157,10 @@ class RuleAlgorithm(Algorithm):
     def snapshot(self, knobs: Knobs, state: State) -> State:
         return state
 
+    def cpu_batches(self) -> dict[int, float]:
+        solves = self.iid and self.bound.rule.policy is not None  # see BATCHED_WORK
+        return {1: 1.0} if solves else super().cpu_batches()
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -171,8 +175,9 @@ class RuleReferee(Referee):
         finals = snapshot.params | self.errors(knobs, snapshot)
         return {f"final_{name}": values for name, values in finals.items()} | {"projected": snapshot.projected}
 
-    def floats(self) -> int:
-        return self.bound.shared.mdp.transition.size
+    def work(self) -> int:
+        mdp = self.bound.shared.mdp
+        return mdp.states**3 + mdp.transition.size
 
 
 @jax.tree_util.register_dataclass

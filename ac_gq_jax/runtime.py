@@ -10,6 +10,9 @@ from typing import Any
 SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
 # XLA aborts on a flag that it does not know.
 TESTED_JAXLIB = ("0.10.", "0.11.")
+# jaxlib splits a larger batch of solves over its CPU threads, and waits. Two such batches at once can hold every
+# thread, and wait for ever. So the solves under one vmap total at most this much, counting size n as n³.
+BATCHED_WORK = 2**17
 
 
 def tested_jaxlib() -> bool:
@@ -37,7 +40,7 @@ def cpu_options(*, brief: bool = False) -> dict[str, Any]:
 def use_machine() -> None:
     """Use every core, fuse small loops and cache compiled programs, as the `ac-gq` command does.
 
-    Call it once, before JAX computes anything. Settings that you made yourself are kept.
+    Call it once, before JAX computes anything. Your own XLA flags, count of devices and cache are kept.
     """
     flags = os.environ.get("XLA_FLAGS", "")
     if tested_jaxlib() and "xla_backend_extra_options" not in flags:
@@ -49,6 +52,8 @@ def use_machine() -> None:
     if "xla_force_host_platform_device_count" not in flags and jax.config.values["jax_num_cpu_devices"] < 0:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
         jax.config.update("jax_num_cpu_devices", cores)
+    # Once one thread has filled a core's queue of 32 programs, another thread's sweep over all cores deadlocks.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(cache / "ac-gq-jax"))

@@ -60,9 +60,8 @@ def curvature(case: xr.Dataset, depth: int, widths: tuple[int, ...], seeds: int)
     for group in filter(None, [small, *([m] for m in widths if m not in small)]):
         measure = partial(_curvature, mdp, gamma, widths=np.array(group), depth=depth, max_width=max(group))
         with jax.default_matmul_precision("highest"):
-            values = jax.tree.map(
-                lambda *v: np.stack(v, 1).astype(float), *map(measure, jax.random.split(jax.random.key(0), seeds))
-            )
+            by_seed = [jax.device_get(measure(key)) for key in jax.random.split(jax.random.key(0), seeds)]
+        values = jax.tree.map(lambda *v: np.stack(v, 1).astype(float), *by_seed)
         coords = {"width": np.array(group, float), "seed": np.arange(seeds, dtype=float)}
         parts.append(xr.Dataset({name: (("width", "seed"), by_width) for name, by_width in values.items()}, coords))
     return xr.concat(parts, "width")

@@ -2,6 +2,8 @@
 
 import errno
 import shutil
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -75,6 +77,16 @@ def test_new_numbers_compile_nothing(family, caplog):
     with jax.log_compiles():
         run(family, horizons=[77, 900], seeds=8, seed=5, alpha=0.3, beta_power=0.6, radius=25)
     assert "Compiling" not in caplog.text
+
+
+def test_a_mid_sized_mdp_is_measured_and_predicted():
+    """Large batches of solves can deadlock jaxlib, so this runs apart, under a limit."""
+    code = """import ac_gq_jax as a
+for options in ({"mdp": "garnet:150,2,3"}, {"mdp": "garnet:16,2,2", "predict": True}):
+    result = a.run("ac", widths=8, depth=1, horizons=100, seeds=1, **options)
+    assert result["delta_q"].item() > 0
+assert result["predicted_delta_q"].item() > 0"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=900)
 
 
 def test_widths_share_a_program_only_when_that_is_cheaper():

@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array
 from numpy.typing import NDArray
 
-from ac_gq_jax.actor_critic.critic import ACTIVATIONS, Critic, Layers, make_critic, q_table
+from ac_gq_jax.actor_critic.critic import ACTIVATIONS, Layers, make_critic
 from ac_gq_jax.algorithm import STATIC, when
 from ac_gq_jax.projection import shrinkage
 
@@ -167,8 +167,8 @@ class NetworkCritic:
         return when(state.bound > radius, lambda now: _project(now, radius), state)._replace(due=jnp.bool_(False))
 
     def table(self, state: NetworkState) -> Array:
-        critic: Critic = replace(state.critic, inputs=self.inputs)
-        return q_table(critic, _settled(state)).reshape(-1)
+        settled = state._replace(weights=_settled(state), pending=())
+        return jax.vmap(lambda pair: self._forward(settled, pair)[0])(jnp.arange(len(self.values)))
 
     def distance(self, state: NetworkState) -> Array:
         return optax.tree.norm(optax.tree.sub(_settled(state), state.critic.initial))

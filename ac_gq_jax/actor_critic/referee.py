@@ -52,8 +52,8 @@ class ACReferee(Referee):
             "projected": snapshot.projected,
         }
 
-    def floats(self) -> int:
-        return 4 * self.mdp.transition.size
+    def work(self) -> int:
+        return self.mdp.states**3 + 4 * self.mdp.transition.size
 
 
 @jax.tree_util.register_dataclass

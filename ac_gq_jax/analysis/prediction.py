@@ -4,8 +4,9 @@ For x ← x + S·u(x, sample), the path follows dx/dt = Sū, and the covariance 
 An error ‖e(x)‖² is then predicted as ‖e‖² + tr(∂e Σ ∂eᵀ).
 """
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from scipy.integrate import solve_ivp
 
 from ac_gq_jax.algorithm import Dynamics, Knobs, Source
-from ac_gq_jax.runtime import cpu_options
+from ac_gq_jax.runtime import BATCHED_WORK, cpu_options
 
 MAX_SIZE = 128  # entries of x
 MAX_WORK = 1e8  # starts × outcomes × size², the cost of the Jacobians at one time
@@ -113,7 +114,18 @@ def _drift(dynamics: Dynamics, knobs: Knobs, x: Array, time: Array) -> Array:
     return dynamics.step_sizes(knobs, time) * mean_update(dynamics.sources(knobs, x, time))
 
 
-_drifts = jax.jit(jax.vmap(_drift, (None, None, 0, None)), compiler_options=cpu_options())
+def _over_starts(function: Callable, work: int, *arrays: Array) -> Any:
+    """Map a function whose solves total `work` over the starts: side by side if that is safe, or else in turn."""
+    if len(arrays[0]) * work <= BATCHED_WORK:
+        return jax.vmap(function)(*arrays)
+    return jax.lax.map(lambda one: function(*one), arrays)
+
+
+@partial(jax.jit, compiler_options=cpu_options())
+def _drifts(dynamics: Dynamics, knobs: Knobs, points: Array, time: Array) -> Array:
+    return _over_starts(lambda x: _drift(dynamics, knobs, x, time), dynamics.states**3, points)
+
+
 _step_sizes = jax.jit(lambda dynamics, knobs: dynamics.step_sizes(knobs, jnp.zeros(())))
 
 
@@ -156,4 +168,4 @@ def _cross_interval(
         shares = {name: jnp.array([e @ e, jnp.sum(slopes[name] @ middle * slopes[name])]) for name, e in values.items()}
         return _push(*half, middle), shares
 
-    return jax.vmap(cross)(points, covariances)
+    return _over_starts(cross, dynamics.states**2 * (dynamics.states + 2 * points.shape[1]), points, covariances)

@@ -66,6 +66,10 @@ class ACPlan(Plan[ACSettings]):
             for depth in settings.depth
         }
 
+    def default_records(self) -> int:
+        """Each record costs two solves of size S, which on a large MDP take longer than the run."""
+        return 64 if self.mdp.states > 128 else super().default_records()
+
     def listed(self) -> dict[str, tuple]:
         """A linear critic's width is its number of features."""
         return super().listed() | ({"width": self.mdp.features.shape[-1:]} if self.linear else {})
@@ -146,7 +150,7 @@ class ACPlan(Plan[ACSettings]):
             basis = matrix_root(np.asarray(critic.kernel, float)) if isinstance(critic, KernelCritic) else None
             runs = zip(job.knobs.width, job.knobs.radius, job.names, targets.astype(self.settings.dtype), strict=True)
             shared = cast((critic, basis, self.mdp.available.reshape(-1)), self.settings.dtype)
-            values["epsilon"] = np.array([_epsilon(*shared, *run) for run in runs], float)
+            values["epsilon"] = np.array([float(_epsilon(*shared, *run)) for run in runs])
 
     def finish(self, result: xr.Dataset) -> xr.Dataset:
         """Also mark, in `expressive`, the cells whose critic could hold Q* in a large enough ball."""

@@ -69,9 +69,12 @@ class Plan(ABC, Generic[Kind]):
 
     def __init__(self, settings: Kind, *, off_policy: bool) -> None:
         self.mdp, self.gamma, self.notes = prepare_mdp(settings, off_policy=off_policy)
-        self.settings = replace(settings, gamma=self.gamma)
+        self.settings = replace(settings, gamma=self.gamma, records=settings.records or self.default_records())
         # Names are static in a pytree, and would make two MDPs of one size compile apart.
         self.arrays = replace(self.mdp, state_names=None, action_names=None)
+
+    def default_records(self) -> int:
+        return 256
 
     def listed(self) -> dict[str, tuple]:
         """Return the values of each setting that takes a list, by dimension, with width and horizon last."""

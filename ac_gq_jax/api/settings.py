@@ -89,7 +89,9 @@ class Settings(ChainSettings):
     horizons: tuple[int, ...] = _horizons(6)
     seeds: int = _seeds(40)
     seed: int = setting(0, count(0, 2**32 - 1), "the random stream of the runs")
-    records: int = setting(256, count(1, 10**6), "strata at which errors are solved; T or more gives every step")
+    records: int = setting(
+        None, count(1, 10**6), "strata at which errors are solved (default: 256, or 64 for ac past 128 states)"
+    )
     alpha: tuple[float, ...] = setting((1.0,), sizes, "θ moves by alpha·T^−power", "alpha")
     beta: tuple[float, ...] = setting((1.0,), sizes, "ω moves by beta·T^−power", "beta")
     alpha_power: tuple[float, ...] = setting((0.5,), powers, "0 is a constant step", "alpha_power")

@@ -49,7 +49,7 @@ class GQReferee(Referee):
             "projected": snapshot.projected,
         }
 
-    def floats(self) -> int:
+    def work(self) -> int:
         return self.problem.features.size
 
 

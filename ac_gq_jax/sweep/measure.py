@@ -8,10 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ac_gq_jax.algorithm import Knobs, Referee, cast
-from ac_gq_jax.runtime import cpu_options
+from ac_gq_jax.runtime import BATCHED_WORK, cpu_options
 from ac_gq_jax.sweep.devices import host
-
-FLOATS_PER_BATCH = 2**17
 
 
 def measure(referee: Referee, knobs: Knobs, snapshots: Any, *, final: bool = False) -> dict[str, NDArray]:
@@ -21,15 +19,13 @@ def measure(referee: Referee, knobs: Knobs, snapshots: Any, *, final: bool = Fal
         jax.tree.map(lambda leaf: np.repeat(leaf, records), knobs),
         jax.tree.map(lambda leaf: leaf.reshape(runs * records, *leaf.shape[2:]), snapshots),
     )
-    by_item, batch = (
-        cast(by_item, np.float64),
-        int(np.clip(FLOATS_PER_BATCH // referee.floats(), 1, 4 if final else 512)),
-    )
+    by_item, batch = cast(by_item, np.float64), int(np.clip(BATCHED_WORK // referee.work(), 1, 1 if final else 512))
     results = []
     with jax.default_device(host()):
         for first in range(0, runs * records, batch):
             items = np.minimum(first + np.arange(batch), runs * records - 1)
-            results.append(_measure(referee, *jax.tree.map(partial(np.take, indices=items, axis=0), by_item), final))
+            chosen = jax.tree.map(partial(np.take, indices=items, axis=0), by_item)
+            results.append(jax.device_get(_measure(referee, *chosen, final)))
     joined = jax.tree.map(lambda *parts: np.concatenate(parts)[: runs * records], *results)
     return {name: values.reshape(runs, records, *values.shape[1:]) for name, values in joined.items()}
 
