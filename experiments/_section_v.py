@@ -119,6 +119,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
         if name in cases:
             errors = cases[name]["grad_norm_sq_curve"]
             plot_band(cases[name]["samples"], errors, ax=batches, color=COLOURS[shade], label=f"$B={batch}$")
+    figure.suptitle("{mdp}, features {features}".format(**settings(cases["vanilla"])))
     least.set(ylabel=r"$\min_{i\leq t}\|\nabla\, J(\theta_i)\|^2$", title="Least gradient so far")
     spread.set(ylabel=r"mean of $\|G-\nabla\, J\,\|^2$", title="Spread of the update")
     batches.set(ylabel=r"$\|\nabla\, J(\theta_t)\|^2$", title="Mini-batch sizes")
