@@ -6,6 +6,7 @@ Each is timed at a short and a long horizon, so that start-up and compilation ca
 least of REPEATS counts, in CPU seconds.
 """
 
+import logging
 import os
 import sys
 import time
@@ -107,6 +108,7 @@ def main(cases: list[str]) -> None:
     if unknown := set(cases) - {*CASES, "widths"}:
         sys.exit(f"Unknown case {unknown.pop()}. The cases are {', '.join(CASES)} and widths.")
     ac_gq_jax.use_machine()
+    logging.getLogger("ac_gq_jax").setLevel(logging.ERROR)  # advice on the settings would break up the table
     print(f"{'ns a step':14} {'ours':>10} {'Numba':>10} {'usual JAX':>10} {'Numba/ours':>11}")
     for case in (case for case in CASES if case in cases or not cases):
         ours, numba, usual = (1e9 * cost for cost in step_costs(case))

@@ -166,10 +166,11 @@ class ACPlan(Plan[ACSettings]):
             reach = width**0.5 if settings.scaling == "ntk" else xr.ones_like(width)
             beyond = result["q_star_max"].max("seed") > reach
         if beyond.any():
+            remedy = "a wider critic" if settings.scaling == "ntk" else "--scaling ntk"
             self.notes.append(
                 f"|Q*| reaches {float(result['q_star_max'].where(beyond).max()):.3g}, and at any radius a tanh critic "
                 f"of width {float(width.where(beyond).min()):g} outputs at most "
-                f"{float(reach.where(beyond).min()):.3g}. Use a wider critic, the ntk scaling, --activation gelu, "
+                f"{float(reach.where(beyond).min()):.3g}. Use {remedy}, --activation gelu, "
                 "--rescale-rewards or a smaller --gamma."
             )
         else:
