@@ -11,6 +11,7 @@ from jaxtyping import Array
 from numpy.typing import NDArray
 
 from ac_gq_jax.actor_critic.critic import ACTIVATIONS, Layers, make_critic
+from ac_gq_jax.actor_critic.products import inner, products, put_row
 from ac_gq_jax.algorithm import STATIC, when
 from ac_gq_jax.projection import shrinkage
 
@@ -116,24 +117,21 @@ class NetworkCritic:
         return NetworkState(fixed, critic.initial, pending, factor[0, 0], jnp.bool_(False), jnp.int64(0))
 
     def evaluate(self, state: NetworkState, pairs: tuple[Array, ...]) -> tuple[list[Array], list[Trace]]:
-        """Return each pair's Q, and the first pair's traces.
-
-        On a CPU, separate products with a vector beat one product with a thin matrix.
-        """
-        passes = [self._forward(state, pair) for pair in pairs]
-        return [q for q, _ in passes], passes[0][1]
-
-    def _forward(self, state: NetworkState, pair: Array) -> tuple[Array, list[Trace]]:
-        x, traces, scale = self.values[pair], [], jax.lax.rsqrt(state.critic.width)
+        """Return each pair's Q, and the first pair's traces."""
+        xs, traces, scale = [self.values[pair] for pair in pairs], [], jax.lax.rsqrt(state.critic.width)
+        activation = ACTIVATIONS[self.activation]
         for layer, matrix in enumerate(state.weights):
-            z = x @ (matrix[self.rows[pair]] if layer == 0 and self.rows is not None else matrix)
+            if layer:
+                zs = products(xs, matrix)
+            else:
+                zs = [self.values[pair] @ (matrix if self.rows is None else matrix[self.rows[pair]]) for pair in pairs]
             if layer and state.pending:
                 inputs, outputs = state.pending[layer - 1]
-                z += (inputs @ x) @ outputs
-            activity, slope = jax.jvp(ACTIVATIONS[self.activation], (z,), (jnp.ones_like(z),))
-            traces.append(Trace(x, slope * scale))
-            x = activity * scale
-        return _inner(x, state.critic.head), traces
+                zs = [z + (inputs @ x) @ outputs for x, z in zip(xs, zs, strict=True)]
+            _, slope = jax.jvp(activation, (zs[0],), (jnp.ones_like(zs[0]),))
+            traces.append(Trace(xs[0], slope * scale))
+            xs = [activation(z) * scale for z in zs]
+        return [inner(x, state.critic.head) for x in xs], traces
 
     def learn(
         self, state: NetworkState, pair: Array, cache: list[Trace], push: Array, radius: Array, tick: Array
@@ -143,7 +141,7 @@ class NetworkCritic:
         back, length_sq, slot = push * state.critic.head, jnp.zeros_like(push), tick % DELAYED_STEPS
         for layer in reversed(range(self.depth)):
             x, change = cache[layer].input, back * cache[layer].slope
-            length_sq += _inner(x, x) * _inner(change, change)
+            length_sq += inner(x, x) * inner(change, change)
             if layer:
                 back = weights[layer] @ change
             if layer and pending:
@@ -168,13 +166,13 @@ class NetworkCritic:
 
     def table(self, state: NetworkState) -> Array:
         settled = state._replace(weights=_settled(state), pending=())
-        return jax.vmap(lambda pair: self._forward(settled, pair)[0])(jnp.arange(len(self.values)))
+        return jax.vmap(lambda pair: self.evaluate(settled, (pair,))[0][0])(jnp.arange(len(self.values)))
 
     def distance(self, state: NetworkState) -> Array:
         return optax.tree.norm(optax.tree.sub(_settled(state), state.critic.initial))
 
     def nanoseconds(self) -> float:
-        return self.size * (3 + 0.2 * self.values.shape[1]) + 0.3 * (self.depth - 1) * self.size**2
+        return self.size * (3 + 0.2 * self.values.shape[1]) + 0.2 * (self.depth - 1) * self.size**2
 
 
 def make_network_critic(inputs: NDArray, *, depth: int, size: int, activation: str, scaling: str) -> NetworkCritic:
@@ -186,16 +184,6 @@ def make_network_critic(inputs: NDArray, *, depth: int, size: int, activation: s
         rows = np.argsort(flat == 0, axis=-1, kind="stable")[:, :used].astype(np.uint32)
         flat = np.take_along_axis(flat, rows, -1)
     return NetworkCritic(inputs, rows, flat, depth, size, activation, scaling)  # type: ignore[arg-type]
-
-
-def put_row(matrix: Array, index: Array, row: Array) -> Array:
-    """Return the matrix with one row replaced. `.at[].set` is a scatter, which stops XLA from fusing the loop."""
-    return jax.lax.dynamic_update_index_in_dim(matrix, row, index, 0)
-
-
-def _inner(a: Array, b: Array) -> Array:
-    # As a product with a one-row matrix, XLA vectorises it; as a sum, it does not.
-    return (a[None] @ b)[0]
 
 
 def _settled(state: NetworkState) -> Layers:

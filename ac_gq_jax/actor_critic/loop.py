@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ac_gq_jax.actor_critic.actor import Actor, Theta, masked_softmax, network_parameters, policy, with_floor
-from ac_gq_jax.actor_critic.fast_critics import KernelCritic, put_row
+from ac_gq_jax.actor_critic.fast_critics import KernelCritic
+from ac_gq_jax.actor_critic.products import put_row
 from ac_gq_jax.actor_critic.updates import update_actor
 from ac_gq_jax.algorithm import BLOCK, STATIC, Algorithm, Knobs
 from ac_gq_jax.mdp.moves import Moves

@@ -18,6 +18,7 @@ from ac_gq_jax.actor_critic.critic import q_table
 from ac_gq_jax.actor_critic.fast_critics import KernelCritic, make_network_critic
 from ac_gq_jax.actor_critic.kernel import infinite_width_kernels, matrix_root
 from ac_gq_jax.actor_critic.loop import ActorCritic
+from ac_gq_jax.actor_critic.products import tiled_size
 from ac_gq_jax.actor_critic.referee import ACDynamics, ACReferee
 from ac_gq_jax.algorithm import Knobs, cast
 from ac_gq_jax.analysis.prediction import NotPredictable, check_size
@@ -78,7 +79,7 @@ class ACPlan(Plan[ACSettings]):
         return self.mdp.features.shape[-1] * width + (depth - 1) * width**2
 
     def network(self, depth: int, size: int) -> Any:
-        return replace(self._network, depth=depth, size=size)
+        return replace(self._network, depth=depth, size=tiled_size(size) if depth > 1 else size)
 
     def tangent_kernel(self, depth: int) -> tuple[NDArray, NDArray]:
         if not self.linear:
