@@ -102,7 +102,7 @@ def test_nested_loop_with_exact_means_is_gradient_descent():
     "options",
     [
         {"depth": 1, "widths": 8, "radius": 0.5, "sampling": "iid", "objective": "cost"},
-        {"depth": 3, "widths": 130, "radius": 1, "activation": "gelu"},  # updates kept as thin factors
+        {"depth": 3, "widths": 130, "radius": 1, "activation": "gelu"},  # thin factors, and tiles
         {"mdp": "garnet:34,2,3", "widths": 8, "activation": "elu", "inner_steps": 3},  # row look-ups and rollouts
         {"critic": "linear", "actor": "network", "radius": 0.5},
     ],
