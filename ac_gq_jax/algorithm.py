@@ -46,6 +46,10 @@ class Algorithm(ABC):
     def snapshot(self, knobs: Knobs, state: Any) -> Any:
         """Return the small part of the state that the referee measures."""
 
+    def steps(self, knobs: Knobs, state: Any, noise: Array, first: Array, end: Array) -> Any:
+        """Return the state after the ticks from `first` to `end` of one block. It serves when nothing falls due."""
+        return jax.lax.fori_loop(first, end, lambda t, now: self.step(knobs, now, at_tick(noise, t), t), state)
+
     def is_due(self, state: Any) -> Any:
         """Say whether `settle` must come before the next step, or return None if it never must."""
         return None
@@ -126,6 +130,11 @@ class Dynamics(ABC):
     @abstractmethod
     def residuals(self, knobs: Knobs, x: Array) -> dict[str, Array]:
         """Return vectors whose squared norms are the errors."""
+
+
+def at_tick(noise: Array, tick: Array) -> Array:
+    """Return one tick's random numbers, out of its block's."""
+    return noise[tick.astype(jnp.uint32) % BLOCK]
 
 
 def when(condition: Array, function: Callable[[State], State], state: State) -> State:

@@ -9,12 +9,13 @@ import jax
 import numpy as np
 import pytest
 import xarray as xr
-from support import ROOT
+from support import ROOT, untidy
 
 from ac_gq_jax import InputError, fit_rates, plot, run
 from ac_gq_jax.api.ac_plan import padded_sizes
 from ac_gq_jax.api.dataset import Grid
 from ac_gq_jax.api.runs import make_plan
+from ac_gq_jax.greedy_gq.side_by_side import MIN_RUNS
 from ac_gq_jax.store import checkpoints, results
 from ac_gq_jax.sweep import devices, driver, programs
 from ac_gq_jax.sweep.strata import strata
@@ -69,6 +70,16 @@ def test_runs_side_by_side_equal_runs_alone(monkeypatch):
     alone = run("ac", **options)
     monkeypatch.setattr(driver, "batch_size", lambda job, mesh: 4 * mesh.size)
     assert_same(alone, run("ac", **options))
+
+
+@pytest.mark.parametrize("options", [{"sigma": [0, 3], "radius": [0.8, "inf"]}, {"sampling": "iid"}], ids=str)
+def test_greedy_gq_with_the_runs_last_equals_runs_alone(monkeypatch, options):
+    found = []
+    for lanes in (1, MIN_RUNS):
+        monkeypatch.setattr(driver, "batch_size", lambda job, mesh, lanes=lanes: lanes * mesh.size)
+        found.append(run("gq", mdp=untidy(0), horizons=600, seeds=5, iterates=True, **options))
+    assert_same(*found)
+    assert (found[1]["projected_share"] > 0).any() == ("radius" in options)
 
 
 @pytest.mark.parametrize("family", ["gq", "ac"])
@@ -172,7 +183,7 @@ def test_results_of_every_format_version_open(version, tmp_path):
 )
 def test_sweeps_lower_for_accelerators(family, options, platform, x64):
     plan, mesh = make_plan(family, options | {"dtype": "float32"}), devices.all_devices()
-    cell, lanes = Grid(plan).cells()[0], 2 * mesh.size
+    cell, lanes = Grid(plan).cells()[0], MIN_RUNS * mesh.size
     knobs = jax.tree.map(lambda value: np.full(lanes, value, np.float32), plan.knobs(cell))
     arguments = (
         plan.algorithm(plan.shape(cell)),

@@ -13,6 +13,7 @@ from ac_gq_jax.api.settings import GQSettings
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.greedy_gq.equations import make_problem
 from ac_gq_jax.greedy_gq.referee import GQDynamics, GQReferee
+from ac_gq_jax.greedy_gq.side_by_side import MAX_FEATURES, SideBySide
 from ac_gq_jax.greedy_gq.variants import MiniBatch, Nested, Vanilla, VarianceReduced
 from ac_gq_jax.mdp.alias import make_alias_sampler
 from ac_gq_jax.mdp.limits import require_entries
@@ -53,7 +54,7 @@ class GQPlan(Plan[GQSettings]):
         switches = (scalar(on, bool) for on in (settings.nested_omega == "printed", *np.isinf(shape[:2])))
         common = (self.problem, self.sampler, self.theta0, scalar(min(settings.radius) < np.inf, bool))
         variants: dict[str, Algorithm] = {
-            "vanilla": Vanilla(*common),
+            "vanilla": (SideBySide if len(self.theta0) <= MAX_FEATURES else Vanilla)(*common),
             "minibatch": MiniBatch(*common, batch),
             "nested": Nested(*common, batch, outer_batch, inner_steps, *switches),
             "vr": VarianceReduced(*common, batch, capacity=max(1 << int(batch).bit_length(), 1024)),

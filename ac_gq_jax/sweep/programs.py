@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array
 
-from ac_gq_jax.algorithm import BLOCK, Algorithm, Knobs, when
+from ac_gq_jax.algorithm import BLOCK, Algorithm, Knobs, at_tick, when
 from ac_gq_jax.runtime import cpu_options
 
 STOPS = 64  # snapshots that one call can return
@@ -47,11 +47,7 @@ def advance(
             tick, state = current
             block = tick // BLOCK
             noise, end = algorithm.draw(jax.random.fold_in(key, block)), jnp.minimum((block + 1) * BLOCK, stops[index])
-
-            def step(tick: Array, state: Any) -> Any:
-                return algorithm.step(knobs, state, noise[tick.astype(jnp.uint32) % BLOCK], tick)
-
-            state = _run_ticks(algorithm, knobs, step, tick, end, state, any_lane)
+            state = _run_ticks(algorithm, knobs, noise, tick, end, state, any_lane)
             return end, when(end % BLOCK == 0, algorithm.refresh, state)
 
         tick, state = jax.lax.while_loop(lambda current: current[0] < stops[index], through_block, carry[:2])
@@ -64,18 +60,22 @@ def advance(
 
 
 def _run_ticks(
-    algorithm: Algorithm, knobs: Knobs, step: Callable, tick: Array, end: Array, state: Any, any_lane: Callable
+    algorithm: Algorithm, knobs: Knobs, noise: Array, tick: Array, end: Array, state: Any, any_lane: Callable
 ) -> Any:
     """Step from `tick` to `end`, leaving the inner loop whenever some run of the batch must settle."""
     if algorithm.is_due(state) is None:
-        return jax.lax.fori_loop(tick, end, step, state)
+        return algorithm.steps(knobs, state, noise, tick, end)
+
+    def step(current: tuple[Array, Any]) -> tuple[Array, Any]:
+        tick, state = current
+        return tick + 1, algorithm.step(knobs, state, at_tick(noise, tick), tick)
 
     def can_step(current: tuple[Array, Any]) -> Array:
         due = algorithm.is_due(current[1])
         return (current[0] < end) & ~any_lane(due)
 
     def stretch(current: tuple[Array, Any]) -> tuple[Array, Any]:
-        tick, state = jax.lax.while_loop(can_step, lambda now: (now[0] + 1, step(*now)), current)
+        tick, state = jax.lax.while_loop(can_step, step, current)
         return tick, when(algorithm.is_due(state), partial(algorithm.settle, knobs), state)
 
     return jax.lax.while_loop(lambda current: current[0] < end, stretch, (tick, state))[1]
