@@ -34,7 +34,8 @@ def cpu_options(*, brief: bool = False) -> dict[str, Any]:
             "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes short sums slow
             "xla_cpu_prefer_vector_width": 512,  # where the CPU has them; the default is 256 bits
         }
-    return options | ({"xla_backend_optimization_level": 1} if brief else {})
+    # Level 3 unrolls a loop over 20 runs, which level 2 vectorises.
+    return options | {"xla_backend_optimization_level": 1 if brief else 2}
 
 
 def use_machine() -> None:

@@ -16,7 +16,7 @@ from ac_gq_jax.greedy_gq.equations import Problem, Weights, move
 from ac_gq_jax.greedy_gq.variants import State, Vanilla
 from ac_gq_jax.projection import shrinkage
 
-MIN_RUNS = 40  # LLVM unrolls a shorter loop over runs, instead of vectorising it
+MIN_RUNS = 20  # LLVM unrolls a shorter loop over runs, instead of vectorising it
 MAX_FEATURES = 32  # past this, the loops over features vectorise, and whole rows are the cheaper look-up
 
 
@@ -26,7 +26,7 @@ class SideBySide(Vanilla):
     """`Vanilla`, with its own rule for the driver's `vmap` over runs."""
 
     def cpu_batches(self) -> dict[int, float]:
-        return super().cpu_batches() | {MIN_RUNS: 0.7}
+        return super().cpu_batches() | {MIN_RUNS: 0.75, 32: 0.7}
 
     def steps(self, knobs: Knobs, state: State, noise: Array, first: Array, end: Array) -> State:
         return _steps(self, knobs, state, noise, first, end)
