@@ -1,29 +1,79 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from ac_gq_jax.experiments.gq_mixing import lazy_chain
+from scipy.signal import lfilter
 
 from ac_gq_jax import Rule, run
+from ac_gq_jax.analysis.prediction import MAX_SIZE
+from ac_gq_jax.analysis.spread import gaussian_nodes
 from ac_gq_jax.mdp import make_mdp
 
 
-@pytest.mark.parametrize(("sampling", "inflation"), [("iid", 1), ("markov", 9)])
-def test_scalar_recursion_under_two_state_noise(sampling, inflation):
-    # x ← x + α(r − x), with r = ±1 on a chain that stays put with p = 0.9. So Γ = p/(1 − p) under Markov sampling.
-    mdp = make_mdp([[[0.9, 0.1]], [[0.1, 0.9]]], [[1.0], [-1.0]], features=np.ones((2, 1, 1)), start=[0.5, 0.5])
+def scalar_recursion(stay, alpha, residual=lambda x: x, **options):
+    """x ← x + α(r − x) from 1, with r = ±1 on a chain that stays put with probability p. Its Γ is p/(1 − p)."""
+    moves = [[[stay, 1 - stay]], [[1 - stay, stay]]]
+    mdp = make_mdp(moves, [[1.0], [-1.0]], features=np.ones((2, 1, 1)), start=[0.5, 0.5])
     rule = Rule(
-        start=lambda task, key: {"x": jnp.ones(1)},
-        update=lambda task, params, sample: {"x": sample.reward - params["x"]},
-        residuals=lambda task, params: {"error": params["x"]},
+        start=lambda task, key: {"x": jnp.ones(1), "still": jnp.ones(1)},
+        update=lambda task, params, sample: {"x": sample.reward - params["x"], "still": jnp.zeros(1)},
+        residuals=lambda task, params: {"error": residual(params["x"])},
     )
-    alpha, horizon = 0.002, 1000
-    result = run(
-        rule, mdp=mdp, sampling=sampling, alpha=alpha, alpha_power=0, horizons=horizon, seeds=400, predict=True
-    )
-    path = -np.expm1(-2 * alpha * horizon) / (2 * alpha * horizon)
-    noise = alpha * inflation / 2 * (1 - path)
+    return run(rule, mdp=mdp, alpha=alpha, alpha_power=0, predict=True, **{"seeds": 1} | options)
+
+
+def exact_variances(correlation, alpha, horizon):
+    """Return the recursion's variance at each t < T, when successive rewards have this correlation."""
+    lag = correlation * (1 - alpha)
+    with_reward = alpha * correlation * (1 - lag ** np.arange(horizon - 1)) / (1 - lag)
+    return np.append(0, lfilter([1], [1, -((1 - alpha) ** 2)], alpha**2 + 2 * alpha * (1 - alpha) * with_reward))
+
+
+@pytest.mark.parametrize(("sampling", "correlation"), [("iid", 0), ("markov", 0.8)])
+def test_scalar_recursion_under_two_state_noise(sampling, correlation):
+    alpha, horizon = 0.0002, 10_000
+    result = scalar_recursion(0.9, alpha, sampling=sampling, horizons=horizon, seeds=400)
+    path = np.mean((1 - alpha) ** (2 * np.arange(horizon)))
+    noise = exact_variances(correlation, alpha, horizon).mean()
     assert result["predicted_error_noise"].item() == pytest.approx(noise, rel=2e-3)
     assert result["predicted_error"].item() == pytest.approx(path + noise, rel=2e-3)
     assert result["error"].mean().item() == pytest.approx(path + noise, rel=0.04)
+
+
+def test_a_chain_as_slow_as_the_recursion():
+    # White noise of the same Γ would give twice the variance.
+    result = scalar_recursion(0.995, 0.01, horizons=2000, judge="last")
+    assert result["predicted_final_error"].item() == pytest.approx(exact_variances(0.99, 0.01, 2000)[-1], rel=0.01)
+
+
+def test_a_curved_error_is_averaged_over_the_noise():
+    # For a Gaussian x of variance v, E cos(kx) = exp(−k²v/2). Linearising cos would leave the error at 1.
+    result = scalar_recursion(0.5, 0.002, lambda x: jnp.cos(30 * x), horizons=20_000, judge="last")
+    mean = np.exp(-(30**2) * exact_variances(0, 0.002, 20_000)[-1] / 2)
+    assert result["predicted_final_error"].item() == pytest.approx((1 + mean**4) / 2, rel=0.01)
+    assert result["predicted_final_error_noise"].item() == pytest.approx((1 + mean**4) / 2 - mean**2, rel=0.02)
+
+
+def test_an_error_that_the_noise_leaves_undefined_is_not_predicted():
+    result = scalar_recursion(0.5, 0.01, jnp.sqrt, horizons=2000)
+    assert "predicted_error" not in result and "not finite within the noise" in result.attrs["notes"]
+
+
+@pytest.mark.parametrize(("starts", "size"), [(1, 1), (1, MAX_SIZE), (3, 10), (32, 30), (200, 5)])
+def test_the_nodes_have_the_moments_of_a_standard_gaussian(starts, size):
+    nodes = gaussian_nodes(starts, size)
+    np.testing.assert_allclose(nodes.mean(-1), 0, atol=1e-12)
+    np.testing.assert_allclose((nodes @ nodes.swapaxes(1, 2)).mean(0) / nodes.shape[-1], np.eye(size), atol=1e-12)
+    assert np.mean(nodes**4) == pytest.approx(3, rel=0.15)
+
+
+@pytest.mark.parametrize("stay", [0.95, 0.97])
+def test_lazy_chains_whose_noise_about_triples_the_error_or_more(stay):
+    options = {"mdp": lazy_chain(stay), "features": "gaussian:5", "horizons": 1e4, "seeds": 256}
+    markov, iid = run("gq", predict=True, **options), run("gq", sampling="iid", **options)
+    measured = markov["grad_norm_sq"].mean().item()
+    assert measured > 2.8 * iid["grad_norm_sq"].mean().item()
+    assert measured == pytest.approx(markov["predicted_grad_norm_sq"].item(), rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -31,6 +81,7 @@ def test_scalar_recursion_under_two_state_noise(sampling, inflation):
     [
         ("gq", {"horizons": [1e4, 3e4]}, 0.05),
         ("gq", {"horizons": 1e4, "variant": "minibatch", "batch": 4}, 0.05),
+        ("gq", {"horizons": 1e4, "variant": "minibatch", "batch": 4, "mdp": lazy_chain(0.99), "seeds": 256}, 0.1),
         ("ac", {"horizons": 3e4, "widths": np.inf, "seeds": 64}, 0.15),
     ],
 )

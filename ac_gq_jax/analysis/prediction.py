@@ -1,10 +1,10 @@
 """An error curve without sampling: the mean path of an update, plus the Gaussian noise around it.
 
 For x ← x + S·u(x, sample), the path follows dx/dt = Sū, and the covariance dΣ/dt = AΣ + ΣAᵀ + SΓS with A = S·∂ū/∂x.
-An error ‖e(x)‖² is then predicted as ‖e‖² + tr(∂e Σ ∂eᵀ).
+An error ‖e(x)‖² is then averaged over that noise. As the steps shrink, this tends to ‖e‖² + tr(∂e Σ ∂eᵀ).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from scipy.integrate import solve_ivp
 
 from ac_gq_jax.algorithm import Dynamics, Knobs, Source
+from ac_gq_jax.analysis.spread import Spread, gaussian_nodes, offsets, semidefinite
 from ac_gq_jax.runtime import BATCHED_WORK, cpu_options
 
 MAX_SIZE = 128  # entries of x
@@ -29,7 +30,7 @@ class NotPredictable(Exception):
 
 
 class Shares(NamedTuple):
-    """The two parts of a predicted error, with one entry for each run."""
+    """The two parts of a predicted error, ‖E e‖² and tr Cov e, with one entry for each run."""
 
     path: NDArray
     noise: NDArray
@@ -46,8 +47,8 @@ def predict(
 ) -> dict[str, Shares]:
     """Predict each error's average over t < T or, if `last`, its value at T, for several runs.
 
-    Run i has `scales[i]` times the step sizes of `knobs`. Scaling the steps only rescales time and Σ, so one solve
-    serves all the runs. Scales other than 1 need an update that does not depend on t.
+    Run i has `scales[i]` times the step sizes of `knobs`. Scaling the steps only rescales time and the noise, so
+    one solve serves all the runs. Scales other than 1 need an update that does not depend on t.
     """
     with jax.enable_x64(True):
         starts = dynamics.starts(knobs)
@@ -56,20 +57,16 @@ def predict(
         dynamics, knobs = jax.device_put((dynamics, knobs))
         ends = np.asarray(horizons * scales, float)
         edges = _time_grid(ends, float(np.abs(_step_sizes(dynamics, knobs)).max()))
-        middles, lengths = (edges[1:] + edges[:-1]) / 2, np.diff(edges)
-        covariance, rows = jnp.zeros((*starts.shape, starts.shape[1])), []
-        for x, time, length in zip(_mean_path(dynamics, knobs, starts, middles), middles, lengths, strict=True):
-            covariance, errors = _cross_interval(dynamics, knobs, x, covariance, time, length)
-            rows.append(jax.device_get(errors))
+        nodes, sums = gaussian_nodes(*starts.shape), [np.zeros(())] * len(ends)
+        for (x, spread), left, right in zip(_moments(dynamics, knobs, starts, edges), edges, edges[1:], strict=False):
+            for run in np.flatnonzero(right == ends if last else right <= ends):
+                errors = _shares(dynamics, knobs, x[:, None] + offsets(spread, scales[run], nodes))
+                weight = 1 if last else (right - left) / ends[run]
+                sums[run] = sums[run] + weight * np.array(list(errors.values()))
 
-    shares, index = {}, np.searchsorted(edges, ends) - 1
-    for name in rows[0]:
-        curves = np.array([row[name] for row in rows]).mean(1)
-        path, noise = (curves if last else np.cumsum(lengths[:, None] * curves, 0) / edges[1:, None])[index].T
-        if not np.isfinite(path + noise).all():
-            raise NotPredictable("the noise around the mean path grows without bound")
-        shares[name] = Shares(path, noise * scales)
-    return shares
+    if not np.isfinite(sums).all():
+        raise NotPredictable("an error is not finite within the noise around the mean path")
+    return {name: Shares(*shares) for name, shares in zip(errors, np.stack(sums, -1), strict=True)}
 
 
 def mean_update(sources: list[Source]) -> Array:
@@ -77,21 +74,27 @@ def mean_update(sources: list[Source]) -> Array:
     return jnp.asarray(sum(source.probability @ source.direction for source in sources))
 
 
-def noise_covariance(source: Source, states: int) -> Array:
-    """Return Γ, the long-run covariance of one source. Along a Markov chain it includes every lag."""
+def noise_covariances(source: Source, states: int) -> Array:
+    """Return one source's Γ and, before the step sizes, its K.
+
+    Γ is the long-run covariance: along a Markov chain it includes every lag. K is the covariance of Ph, the sum of all
+    later noise that the state foretells.
+    """
     centred = source.direction - source.probability @ source.direction
     weighted = source.probability[:, None] * centred
     covariance = centred.T @ weighted
+    pending = jnp.zeros_like(covariance)
     if source.link is not None:
         state, next_state = source.link
         flow = jnp.zeros((states, states)).at[state, next_state].add(source.probability)
         law = flow.sum(-1)
+        weights = jnp.where(law > 1e-14, law, 1)
         # Poisson's equation (I − P)h = E[u − ū | s], with each row weighted by the stationary law.
-        matrix = jnp.diag(jnp.where(law > 1e-14, law, 1)) - flow + jnp.outer(law, law)
+        matrix = jnp.diag(weights) - flow + jnp.outer(law, law)
         future = jnp.linalg.solve(matrix, jax.ops.segment_sum(weighted, state, states))
-        lags = weighted.T @ future[next_state]
-        covariance += lags + lags.T
-    return covariance / source.batch
+        lags, later = weighted.T @ future[next_state], flow @ future / jnp.sqrt(weights)[:, None]
+        covariance, pending = covariance + lags + lags.T, later.T @ later
+    return jnp.stack([covariance / source.batch, pending / source.batch**2])
 
 
 def lyapunov_flow(drift: Array, diffusion: Array, time: Array) -> tuple[Array, Array]:
@@ -114,8 +117,8 @@ def _drift(dynamics: Dynamics, knobs: Knobs, x: Array, time: Array) -> Array:
     return dynamics.step_sizes(knobs, time) * mean_update(dynamics.sources(knobs, x, time))
 
 
-def _over_starts(function: Callable, work: int, *arrays: Array) -> Any:
-    """Map a function whose solves total `work` over the starts: side by side if that is safe, or else in turn."""
+def _map_solves(function: Callable, work: int, *arrays: Array) -> Any:
+    """Map a function whose solves total `work` over rows: side by side if that is safe, or else in turn."""
     if len(arrays[0]) * work <= BATCHED_WORK:
         return jax.vmap(function)(*arrays)
     return jax.lax.map(lambda one: function(*one), arrays)
@@ -123,7 +126,7 @@ def _over_starts(function: Callable, work: int, *arrays: Array) -> Any:
 
 @partial(jax.jit, compiler_options=cpu_options())
 def _drifts(dynamics: Dynamics, knobs: Knobs, points: Array, time: Array) -> Array:
-    return _over_starts(lambda x: _drift(dynamics, knobs, x, time), dynamics.states**3, points)
+    return _map_solves(lambda x: _drift(dynamics, knobs, x, time), dynamics.states**3, points)
 
 
 _step_sizes = jax.jit(lambda dynamics, knobs: dynamics.step_sizes(knobs, jnp.zeros(())))
@@ -152,20 +155,35 @@ def _mean_path(dynamics: Dynamics, knobs: Knobs, starts: NDArray, times: NDArray
     return solution.y.T.reshape(len(times), *starts.shape)
 
 
+def _moments(dynamics: Dynamics, knobs: Knobs, starts: NDArray, edges: NDArray) -> Iterator[tuple[NDArray, Spread]]:
+    """Yield the mean path and the spread around it, at the middle of each interval."""
+    middles, covariance = (edges[1:] + edges[:-1]) / 2, np.zeros((*starts.shape, starts.shape[1]))
+    for x, time, length in zip(_mean_path(dynamics, knobs, starts, middles), middles, np.diff(edges), strict=True):
+        covariance, white, pending = jax.device_get(_cross_interval(dynamics, knobs, x, covariance, time, length))
+        if not np.abs(white + pending).max() < BLOW_UP**2:
+            raise NotPredictable("the noise around the mean path grows without bound")
+        yield x, Spread(semidefinite(white), pending)
+
+
 @partial(jax.jit, compiler_options=cpu_options())
 def _cross_interval(
     dynamics: Dynamics, knobs: Knobs, points: Array, covariances: Array, time: Array, length: Array
-) -> tuple[Array, dict[str, Array]]:
-    """Carry Σ over an interval with A and Γ frozen at its middle, and return the errors' two shares there."""
+) -> tuple[Array, Array, Array]:
+    """Carry Σ over an interval with A and Γ frozen at its middle. Return Σ at its end, and Σ and K at its middle."""
 
-    def cross(x: Array, covariance: Array) -> tuple[Array, dict[str, Array]]:
-        steps = dynamics.step_sizes(knobs, time)
-        noise = sum(noise_covariance(source, dynamics.states) for source in dynamics.sources(knobs, x, time))
-        jacobian = jax.jacfwd(_drift, argnums=2)(dynamics, knobs, x, time)
-        half = lyapunov_flow(jacobian, jnp.outer(steps, steps) * noise, length / 2)
+    def cross(x: Array, covariance: Array) -> tuple[Array, Array, Array]:
+        steps, sources = dynamics.step_sizes(knobs, time), dynamics.sources(knobs, x, time)
+        noise, pending = jnp.outer(steps, steps) * sum(noise_covariances(one, dynamics.states) for one in sources)
+        half = lyapunov_flow(jax.jacfwd(_drift, argnums=2)(dynamics, knobs, x, time), noise, length / 2)
         middle = _push(*half, covariance)
-        slopes, values = jax.jacfwd(lambda x: (dynamics.residuals(knobs, x),) * 2, has_aux=True)(x)
-        shares = {name: jnp.array([e @ e, jnp.sum(slopes[name] @ middle * slopes[name])]) for name, e in values.items()}
-        return _push(*half, middle), shares
+        return _push(*half, middle), middle, pending
 
-    return _over_starts(cross, dynamics.states**2 * (dynamics.states + 2 * points.shape[1]), points, covariances)
+    return _map_solves(cross, dynamics.states**2 * (dynamics.states + 2 * points.shape[1]), points, covariances)
+
+
+@partial(jax.jit, compiler_options=cpu_options())
+def _shares(dynamics: Dynamics, knobs: Knobs, points: Array) -> dict[str, Array]:
+    """Return each residual's squared mean and its variance, over (starts, nodes, size) points."""
+    flat = _map_solves(partial(dynamics.residuals, knobs), dynamics.states**3, points.reshape(-1, points.shape[-1]))
+    residuals = {name: e.reshape(*points.shape[:2], -1) for name, e in flat.items()}
+    return {name: jnp.array([jnp.sum(e.mean(1) ** 2), e.var(1).sum()]) / len(e) for name, e in residuals.items()}
