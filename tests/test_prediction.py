@@ -55,7 +55,7 @@ def test_a_curved_error_is_averaged_over_the_noise():
 
 
 def test_an_error_that_the_noise_leaves_undefined_is_not_predicted():
-    result = scalar_recursion(0.5, 0.01, jnp.sqrt, horizons=2000)
+    result = scalar_recursion(0.5, 0.01, lambda x: jnp.sqrt(x + 0.15), horizons=600)
     assert "predicted_error" not in result and "not finite within the noise" in result.attrs["notes"]
 
 
@@ -95,6 +95,7 @@ def test_prediction_matches_the_mean_over_seeds(family, options, tolerance):
     ("options", "why"),
     [
         ({"radius": 0.5}, "the projection acts"),
+        ({"alpha": 1e30, "beta": 1e30}, "a run diverged"),
         ({"variant": "nested"}, "vanilla and mini-batch"),
         ({"mdp": "garnet:30,3,3", "features": "one-hot"}, "too large"),
     ],

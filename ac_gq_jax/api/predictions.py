@@ -19,12 +19,15 @@ def add_predictions(plan: Plan, result: xr.Dataset) -> xr.Dataset:
     grid, groups, reasons = Grid(plan), defaultdict(list), {}
     cells = grid.cells()
     projected = result["projected_share"].mean("seed").values.reshape(-1) > PROJECTS
+    diverged = result["diverged"].any("seed").values.reshape(-1)
     for index, cell in enumerate(cells):
         knobs, ignored = plan.knobs(cell), NOT_IN_DYNAMICS
         if shares_solve := plan.autonomous and knobs.beta > 0:
             ignored += ("alpha", "beta", "alpha_power", "beta_power", "horizon")
         others = tuple(value for name, value in cell.items() if name not in ignored)
-        if projected[index]:
+        if diverged[index]:
+            reasons[index] = "a run diverged"
+        elif projected[index]:
             reasons[index] = "the projection acts"
         else:
             groups[others, f"{knobs.alpha / knobs.beta:.12g}" if shares_solve else None].append(index)
