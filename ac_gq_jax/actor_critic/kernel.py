@@ -38,9 +38,9 @@ def infinite_width_kernels(inputs: ArrayLike, *, depth: int, activation: str = "
 
 
 def matrix_root(covariance: NDArray) -> NDArray:
-    """Return the symmetric square root of a positive semi-definite matrix."""
+    """Return the symmetric square root of a positive semi-definite matrix, or of each in a stack."""
     spectrum, basis = np.linalg.eigh(covariance)
-    return basis * np.sqrt(np.maximum(spectrum, 0)) @ basis.T
+    return basis * np.sqrt(np.maximum(spectrum, 0))[..., None, :] @ basis.mT
 
 
 def _gaussian_product(values: NDArray, level_of: NDArray, correlation: NDArray) -> NDArray:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ac_gq_jax.actor_critic.kernel import matrix_root
+
 PAIRS = 128  # of opposite nodes, over all starts. Fewer than the entries of x could not have covariance I
 
 
@@ -36,8 +38,7 @@ def gaussian_nodes(starts: int, size: int) -> NDArray:
 
 def semidefinite(covariance: NDArray) -> NDArray:
     """Return covariances without the negative eigenvalues that rounding leaves."""
-    variances, axes = np.linalg.eigh(covariance)
-    root = axes * np.sqrt(np.maximum(variances, 0))[:, None]
+    root = matrix_root(covariance)
     return root @ root.swapaxes(1, 2)
 
 
