@@ -1,6 +1,8 @@
 """The `ac-gq` command. JAX is imported only once the arguments are known to be in order."""
 
 import argparse
+import atexit
+import gc
 import io
 import json
 import logging
@@ -21,6 +23,8 @@ from ac_gq_jax.sweep.settings import CLAIMS, FALLBACKS, ONE_MDP, RUN, worded
 from ac_gq_jax.user_code import load_function
 
 LATEX: dict[str, Any] = {"nargs": "?", "const": "", "metavar": "FILE.tex"}
+# Between two garbage collections. Importing and tracing make millions, and at Python's 700 it never stops collecting.
+YOUNG_OBJECTS = 100_000
 LISTS = "A LIST is comma-separated. Several values make a dimension of the result."
 
 
@@ -63,6 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Return 0 if the work ran, 1 if an experiment or another process failed, or 2 for bad input."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console that lacks θ shows \u03b8, as its error stream does
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(YOUNG_OBJECTS)
+    atexit.register(gc.freeze)  # or Python would search the whole heap again on its way out
     log = logging.getLogger("ac_gq_jax")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)

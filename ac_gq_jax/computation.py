@@ -10,7 +10,6 @@ import xarray as xr
 
 from ac_gq_jax.analysis.claimed import claimed_rates, unheeded_steps
 from ac_gq_jax.analysis.judge import HELD_UP, check_axis, is_bending
-from ac_gq_jax.analysis.predictions import predict_ahead, predict_cells
 from ac_gq_jax.store.checkpoints import Checkpoints
 from ac_gq_jax.store.files import code_digest, digest, versions
 from ac_gq_jax.store.results import FORMAT_VERSION
@@ -75,6 +74,8 @@ class Computation:
         result = run(self.sweep, "").assign(record_axes(plan))
         notes = unheeded_steps(plan) + _held_up(plan, result)
         if plan.general["predict"]:
+            from ac_gq_jax.analysis.predictions import predict_ahead, predict_cells  # only here: it is slow to import
+
             with jax.default_device(devices.host()):
                 predicted, more = predict_cells(plan, result)
             result, notes = result.assign(predicted).assign_attrs(predicted.attrs), notes + more
@@ -106,6 +107,8 @@ class Computation:
 
 def prediction_of(plan: Plan) -> xr.Dataset:
     """Return a plan's predictions as a result of their own."""
+    from ac_gq_jax.analysis.predictions import predict_cells
+
     say(plan.notes)
     predicted, notes = predict_cells(plan)
     result = xr.Dataset(coords=plan.grid.coords).assign(predicted).assign_attrs(predicted.attrs)

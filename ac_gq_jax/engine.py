@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ac_gq_jax.streams import fold_in
+
 State = TypeVar("State")
 Lane = dict[str, Any]  # the numbers in which the runs of one batch differ. They are traced: new values compile nothing
 
@@ -82,7 +84,7 @@ class Sampler(ABC):
 
     def start_key(self, key: Array) -> Array:
         """Return the key of the rule's `start`."""
-        return jax.random.fold_in(key, 1)
+        return fold_in(key, 1)
 
     @abstractmethod
     def noise(self, key: Array, block: Array) -> Any:

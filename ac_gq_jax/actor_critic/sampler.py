@@ -22,6 +22,7 @@ from ac_gq_jax.mdp.resolvent import (
 )
 from ac_gq_jax.mdp.sampling import Transition, all_transitions, choose, sample_index, transition_law
 from ac_gq_jax.rule import Params, Task
+from ac_gq_jax.streams import fold_in, random_uniforms
 
 # Keeping the occupancy costs S² a step. Past this many states the paper's own rollout is cheaper.
 ROLLOUT_FROM_STATES = 33
@@ -83,7 +84,7 @@ class ActorSampler(Sampler):
         return key
 
     def noise(self, key: Array, block: Array) -> Array:
-        return jax.random.uniform(jax.random.fold_in(key, block), (BLOCK, 6 if self.iid else 5), jnp.float32)
+        return random_uniforms(fold_in(key, block), (BLOCK, 6 if self.iid else 5))
 
     def first(self, task: Any, params: Any, key: Array, noise: Any) -> Position:
         keys = split_key(key)
@@ -120,10 +121,10 @@ class ActorSampler(Sampler):
 
     def roll_out(self, laws: Laws, key: Array, tick: Array, uniform: Array) -> Array:
         """Return the state in which a walk from the start stops, if it goes on with probability γ."""
-        key = jax.random.fold_in(jax.random.fold_in(key, tick // BLOCK), tick % BLOCK)
+        key = fold_in(fold_in(key, tick // BLOCK), tick % BLOCK)
 
         def numbers(step: Array) -> Array:
-            return jax.random.uniform(jax.random.fold_in(key, step), (3,), jnp.float32)
+            return random_uniforms(fold_in(key, step), (3,))
 
         def walk(current: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             step, here, drawn = current

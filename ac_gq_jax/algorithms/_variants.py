@@ -25,6 +25,7 @@ from ac_gq_jax.setting import Option, Values
 
 MAX_BATCH = 10**6
 SECTION_V_BATCH = {"minibatch": 30, "nested": 5, "vr": 30}
+LEAST_CAPACITY = 2048  # of the variance-reduced store. Each capacity is a compilation
 
 # (task, the stepped entries, the wrapper's state, the sample, the rule's direction as a function of entries and sample)
 Update = Callable[[Task, Params, Any, Sample, Callable], tuple[Params, Any]]
@@ -236,7 +237,7 @@ def _derive(cells: list[Values]) -> list[Values]:
     return [
         {
             "exact": math.inf in (cell["batch"], cell["outer_batch"]),
-            "capacity": max(1 << cell["batch"].bit_length(), 64) if cell["variant"] == "vr" else 0,
+            "capacity": max(1 << cell["batch"].bit_length(), LEAST_CAPACITY) if cell["variant"] == "vr" else 0,
         }
         for cell in cells
     ]

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -44,12 +43,6 @@ class AliasSampler(NamedTuple):
         packed, bits = self.outcome[index], self.state_bits
         state, action, next_state = packed & ((1 << bits) - 1), packed >> 2 * bits, (packed >> bits) & ((1 << bits) - 1)
         return Transition(state, action, self.reward[index], next_state, action)
-
-
-def random_words(key: Array, count: int) -> Array:
-    """Return an even number of random words. Asked for 32 bits, JAX computes 64 and folds them."""
-    pairs = jax.random.bits(key, (count // 2,), jnp.uint64)
-    return jnp.concatenate([pairs >> 32, pairs]).astype(jnp.uint32)
 
 
 def split_word(word: Array, count: Array) -> tuple[Array, Array]:

@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 from ac_gq_jax.engine import BLOCK, Engine, Lane, at_tick, when
 from ac_gq_jax.runtime import cpu_options
+from ac_gq_jax.streams import fold_in
 
 STOPS = 64  # snapshots that one call can return
 START_STREAM, STEP_STREAM = 0, 1
@@ -18,7 +19,7 @@ START_STREAM, STEP_STREAM = 0, 1
 
 def run_key(name: Array, stream: int) -> Array:
     """Return the key of one stream of the run named (--seed, index). It does not depend on the run's batch."""
-    return jax.random.fold_in(jax.random.fold_in(jax.random.key(name[0], impl="threefry2x32"), name[1]), stream)
+    return fold_in(fold_in(jax.random.key(name[0], impl="threefry2x32"), name[1]), stream)
 
 
 def start(engine: Engine, lane: Lane, name: Array) -> Any:

@@ -10,12 +10,13 @@ import numpy as np
 from jaxtyping import Array
 
 from ac_gq_jax.engine import BLOCK, STATIC, Lane, Law, Sampler, Source
-from ac_gq_jax.mdp.alias import AliasSampler, make_alias_sampler, random_words
+from ac_gq_jax.mdp.alias import AliasSampler, make_alias_sampler
 from ac_gq_jax.mdp.exact import stationary_law
 from ac_gq_jax.mdp.moves import Moves, list_moves
 from ac_gq_jax.mdp.resolvent import running_sum
 from ac_gq_jax.mdp.sampling import all_transitions, choose, sample_index, transition_law
 from ac_gq_jax.rule import Params, Sample, Task
+from ac_gq_jax.streams import fold_in, random_bits, random_words
 from ac_gq_jax.sweep.bound import Bound, Program
 from ac_gq_jax.tracing import by_shapes, reads, trace
 
@@ -36,7 +37,7 @@ def _uniforms(words: Array) -> Array:
 
 
 def _further_uniforms(key: Array) -> Array:
-    return _uniforms(jax.random.bits(jax.random.fold_in(key, 1), (BLOCK, 3), jnp.uint32))
+    return _uniforms(random_bits(fold_in(key, 1), (BLOCK, 3)))
 
 
 @jax.tree_util.register_dataclass
@@ -51,7 +52,7 @@ class Behaviour(Sampler):
     redraws: bool = field(metadata=STATIC)
 
     def noise(self, key: Array, block: Array) -> tuple[Array, Array | None]:
-        key = jax.random.fold_in(key, block)
+        key = fold_in(key, block)
         return random_words(key, BLOCK), _further_uniforms(key)[:, 0] if self.redraws else None
 
     def first(self, task: Task, params: Params, key: Array, noise: Any) -> Array:
@@ -73,8 +74,8 @@ class Ahead(Behaviour):
     """The same trajectory, whose position is the next outcome: picking it a tick early gives the next action."""
 
     def noise(self, key: Array, block: Array) -> tuple[Array, Array]:
-        words = random_words(jax.random.fold_in(key, block), BLOCK)
-        return words, jnp.append(words[1:], random_words(jax.random.fold_in(key, block + 1), 2)[0])
+        words = random_words(fold_in(key, block), BLOCK)
+        return words, jnp.append(words[1:], random_words(fold_in(key, block + 1), 2)[0])
 
     def first(self, task: Task, params: Params, key: Array, noise: Any) -> Array:
         return self.table.pick(self.table.first_state(key), noise[0])
@@ -102,7 +103,7 @@ class OwnPolicy(Sampler):
     iid: bool = field(metadata=STATIC)
 
     def noise(self, key: Array, block: Array) -> Array:
-        key = jax.random.fold_in(key, block)
+        key = fold_in(key, block)
         return jnp.column_stack([_uniforms(random_words(key, BLOCK)), _further_uniforms(key)])
 
     def act(self, task: Task, params: Params, state: Array, uniform: Array) -> Pair:
@@ -141,8 +142,8 @@ class Synchronous(Sampler):
     pairs: int = field(metadata=STATIC)
 
     def noise(self, key: Array, block: Array) -> list[Array]:
-        shape, key = (BLOCK, *self.moves.target.shape[:2]), jax.random.fold_in(key, block)
-        words = (random_words(jax.random.fold_in(key, i), int(np.prod(shape))) for i in range(1 + self.next_actions))
+        shape, key = (BLOCK, *self.moves.target.shape[:2]), fold_in(key, block)
+        words = (random_words(fold_in(key, i), int(np.prod(shape))) for i in range(1 + self.next_actions))
         return [_uniforms(one).reshape(shape) for one in words]
 
     def first(self, task: Task, params: Params, key: Array, noise: Any) -> Array:
