@@ -167,7 +167,7 @@ def test_a_changed_row_keeps_both_inverses():
     mdp, row = untidy(0), np.array([0.1, 0.2, 0.3, 0.4])
     before = state_chain(mdp, mdp.behaviour)
     after, change = before.at[2].set(row), row - before[2]
-    kept = resolvent.change_row(resolvent.discounted_inverse(before, 0.9), 2, 0.9 * change)
-    np.testing.assert_allclose(kept, resolvent.discounted_inverse(after, 0.9))
+    kept = resolvent.change_row(resolvent.discounted_inverse(before, mdp.start, 0.9), 2, 0.9 * change)
+    np.testing.assert_allclose(kept, resolvent.discounted_inverse(after, mdp.start, 0.9))
     kept = resolvent.change_row(resolvent.stationary_inverse(before, mdp.start), 2, change)
-    np.testing.assert_allclose(mdp.start @ kept, np.linalg.matrix_power(after, 500)[0])
+    np.testing.assert_allclose(kept[-1], np.linalg.matrix_power(after, 500)[0])

@@ -68,7 +68,7 @@ def test_a_changing_policys_draws_have_the_right_law(states, dtype, fragile):
     with jax.enable_x64(dtype == "float64"):
         chain = jnp.asarray(chain, dtype)
         rows = resolvent.stationary_rows(chain) if fragile else resolvent.stationary_inverse(chain, start)
-        np.testing.assert_allclose(start @ rows, law, atol=1e-4)
+        np.testing.assert_allclose(rows[-1], law, atol=1e-4)
 
 
 def test_the_papers_problems_keep_the_fast_draws():

@@ -34,7 +34,7 @@ class Network(nn.Module):
     def __call__(self, x: Array, head: Array, width: Array) -> Array:
         for layer in range(self.depth):
             x = ACTIVATIONS[self.activation](x @ self.param(f"w{layer}", _nested_normal, (x.shape[-1], self.size)))
-            x = x / jnp.sqrt(width)
+            x = x * jax.lax.rsqrt(width)
         return x @ head
 
 
@@ -105,7 +105,8 @@ def q_value(critic: Critic, weights: Layers, state: ArrayLike, action: ArrayLike
 
 def q_table(critic: Critic, weights: Layers) -> Table:
     """Return Q(w) for every pair."""
-    return _output(critic, weights, critic.inputs)
+    rows = critic.inputs.reshape(-1, critic.inputs.shape[-1])  # with three axes, the backward pass would transpose
+    return _output(critic, weights, rows).reshape(critic.inputs.shape[:-1])
 
 
 def _output(critic: Critic, weights: Layers, x: Array) -> Array:

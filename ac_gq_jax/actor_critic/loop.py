@@ -13,13 +13,13 @@ from ac_gq_jax.actor_critic.products import put_row
 from ac_gq_jax.actor_critic.sampler import ActorSampler, Laws, Position, split_key
 from ac_gq_jax.actor_critic.updates import update_actor
 from ac_gq_jax.engine import STATIC, Engine, Lane, Snapshot
-from ac_gq_jax.mdp.resolvent import change_row
 
 
 class State(NamedTuple):
     critic: Any
     shadow: Any  # an infinite-width critic that is fed the same transitions
     theta: Theta
+    softmax: Array | None  # of a table
     laws: Laws
     position: Position
 
@@ -49,7 +49,8 @@ class ActorCritic(Engine):
             theta = network_parameters(keys.actor, theta, self.actor_width)
         shadow = self.shadow and self.shadow.start_from(self.critic.table(critic))
         laws = self.sampler.solve_laws(policy(actor, theta))
-        return State(critic, shadow, theta, laws, self.sampler.first(None, None, key, None))
+        softmax = jax.vmap(masked_softmax)(theta, actor.available) if self.actor_width is None else None
+        return State(critic, shadow, theta, softmax, laws, self.sampler.first(None, None, key, None))
 
     def noise(self, step_key: Array, block: Array) -> Array:
         return self.sampler.noise(step_key, block)
@@ -69,27 +70,24 @@ class ActorCritic(Engine):
         shadow = self.shadow and td_step(self.shadow, state.shadow)[0]
         alpha = jnp.where((tick + 1) % self.inner_steps == 0, lane["alpha"], 0)
         if self.actor_width is None:
-            theta, laws = self.move_table(state.theta, state.laws, pair, alpha / (1 - gamma) * q)
+            state = self.move_table(state, pair, alpha / (1 - gamma) * q)
         else:
             theta = update_actor(actor, state.theta, pair, q, gamma=gamma, alpha=alpha)
-            laws = self.sampler.solve_laws(policy(actor, theta))
-        return State(critic, shadow, theta, laws, position)
+            state = state._replace(theta=theta, laws=self.sampler.solve_laws(policy(actor, theta)))
+        return state._replace(critic=critic, shadow=shadow, position=position)
 
-    def move_table(self, theta: Array, laws: Laws, pair: tuple[Array, Array], push: Array) -> tuple[Array, Laws]:
-        """Return θ + push·∇ ln π(pair), which changes one row, and the laws under it."""
-        here, action = pair
-        available, floor, before = self.sampler.actor.available[here], self.sampler.actor.floor, laws.policy[here]
-        softmax = masked_softmax(theta[here], available)
-        share = (1 - floor) * softmax[action] / before[action]
-        row = theta[here] + push * share * ((jnp.arange(len(softmax)) == action) - softmax)
-        after = with_floor(masked_softmax(row, available), available, floor)
-        if self.sampler.fragile:
-            return put_row(theta, here, row), self.sampler.solve_laws(put_row(laws.policy, here, after))
-        change = (after.astype(self.sampler.first_law.dtype) - before) @ self.sampler.transition[here]
-        return put_row(theta, here, row), Laws(
-            put_row(laws.policy, here, after),
-            None if laws.occupancy is None else change_row(laws.occupancy, here, self.sampler.gamma * change),
-            None if laws.stationary is None else change_row(laws.stationary, here, change),
+    def move_table(self, state: State, pair: tuple[Array, Array], push: Array) -> State:
+        """Return the state at θ + push·∇ ln π(pair), which changes one row."""
+        assert state.softmax is not None
+        (here, action), actor = pair, self.sampler.actor
+        softmax, available = state.softmax[here], actor.available[here]
+        share = (1 - actor.floor) * softmax[action] / state.laws.policy[here, action]
+        row = state.theta[here] + push * share * ((jnp.arange(len(softmax)) == action) - softmax)
+        softmax = masked_softmax(row, available)
+        return state._replace(
+            theta=put_row(state.theta, here, row),
+            softmax=put_row(state.softmax, here, softmax),
+            laws=self.sampler.change_laws(state.laws, here, with_floor(softmax, available, actor.floor)),
         )
 
     def is_due(self, state: State) -> Array | None:

@@ -9,10 +9,12 @@ import numpy as np
 from jaxtyping import Array
 
 from ac_gq_jax.actor_critic.actor import Actor, policy
+from ac_gq_jax.actor_critic.products import put_row
 from ac_gq_jax.engine import BLOCK, STATIC, Law, Sampler, Source, cast
 from ac_gq_jax.mdp.exact import occupancy, stationary_law
 from ac_gq_jax.mdp.moves import Moves, list_moves
 from ac_gq_jax.mdp.resolvent import (
+    change_row,
     discounted_inverse,
     draw_state,
     is_fragile,
@@ -100,14 +102,26 @@ class ActorSampler(Sampler):
 
     def solve_laws(self, table: Array) -> Laws:
         chain = jnp.einsum("sa,sat->st", table, self.transition)
-        visits = None if self.rolls_out else discounted_inverse(chain, self.gamma)
+        visits = None if self.rolls_out else discounted_inverse(chain, self.first_law, self.gamma)
         if self.fragile:
             return Laws(table, visits, stationary_rows(chain))
         return Laws(table, visits, stationary_inverse(chain, self.first_law) if self.iid else None)
 
+    def change_laws(self, laws: Laws, state: Array, row: Array) -> Laws:
+        """Return the laws once one state's policy is `row`."""
+        table = put_row(laws.policy, state, row)
+        if self.fragile:
+            return self.solve_laws(table)
+        change = (row.astype(self.first_law.dtype) - laws.policy[state]) @ self.transition[state]
+        return Laws(
+            table,
+            None if laws.occupancy is None else change_row(laws.occupancy, state, self.gamma * change),
+            None if laws.stationary is None else change_row(laws.stationary, state, change),
+        )
+
     def observe(self, laws: Laws, position: Position, noise: Array, tick: Array) -> tuple[Observation, Position]:
         """Return a sample and the next position. As the paper has it, the next step draws its action anew."""
-        here = position.state if laws.stationary is None else draw_state(laws.stationary, self.first_law, noise[5])
+        here = position.state if laws.stationary is None else draw_state(laws.stationary, noise[5])
         action = _act(laws, here, noise[0])
         there, reward = self.moves.draw(here, action, noise[1])
         if laws.occupancy is None:
@@ -115,7 +129,7 @@ class ActorSampler(Sampler):
                 laws, jax.random.wrap_key_data(position.rollout_key, impl="threefry2x32"), tick, noise[3]
             )
         else:
-            visited = draw_state(laws.occupancy, self.first_law, noise[3])
+            visited = draw_state(laws.occupancy, noise[3])
         transition = Transition(here, action, reward, there, _act(laws, there, noise[2]))
         return Observation(transition, (visited, _act(laws, visited, noise[4]))), position._replace(state=there)
 

@@ -1,9 +1,12 @@
 """Draws from a policy's occupancy or stationary law, while the policy changes one state at a time.
 
 Both laws are νᵀR, where ν is the start and R is the inverse of I − γP or of I − P + 1νᵀ. A change to one row of P
-changes R by rank one (Sherman and Morrison), which costs S² in place of a solve's S³.
+changes R by rank one (Sherman and Morrison), which costs S² in place of a solve's S³. The law changes as a
+row of R does, so it is kept as one more row.
 """
 
+from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 import jax.numpy as jnp
@@ -15,16 +18,22 @@ from ac_gq_jax.mdp.sampling import choose
 from ac_gq_jax.mdp.stationary import chain_law
 
 LAW_ERROR = 1e-3  # the most that rounding may cost, by a bound that is seldom reached
+FEW = 12  # terms, up to which a sum is written out
 
 
-def discounted_inverse(chain: Array, gamma: Array) -> Array:
-    """Return the R of the discounted occupancy."""
-    return jnp.linalg.inv(jnp.eye(len(chain), dtype=chain.dtype) - gamma * chain)
+def discounted_inverse(chain: Array, start: Array, gamma: Array) -> Array:
+    """Return the R of the discounted occupancy, over that law."""
+    return _over_its_law(jnp.eye(len(chain), dtype=chain.dtype) - gamma * chain, start)
 
 
 def stationary_inverse(chain: Array, start: Array) -> Array:
-    """Return the R of the stationary law."""
-    return jnp.linalg.inv(jnp.eye(len(chain), dtype=chain.dtype) - chain + start)
+    """Return the R of the stationary law, over that law."""
+    return _over_its_law(jnp.eye(len(chain), dtype=chain.dtype) - chain + start, start)
+
+
+def _over_its_law(matrix: Array, start: Array) -> Array:
+    inverse = jnp.linalg.inv(matrix)
+    return jnp.vstack([inverse, start @ inverse])
 
 
 def is_fragile(transition: ArrayLike, start: ArrayLike, dtype: Any) -> bool:
@@ -35,23 +44,32 @@ def is_fragile(transition: ArrayLike, start: ArrayLike, dtype: Any) -> bool:
 
 
 def stationary_rows(chain: Array) -> Array:
-    """Return 1μᵀ, which stands in for a fragile chain's R in `draw_state`. After a change it must be solved anew."""
-    return jnp.broadcast_to(chain_law(chain), chain.shape)
+    """Return the last row alone, for a fragile chain. After a change it must be solved anew."""
+    return chain_law(chain)[None]
 
 
 def change_row(inverse: Array, state: Array, change: Array) -> Array:
     """Return R after `change` is added to one row of γP, or of P."""
-    row = change @ inverse
+    row = _combine(change, inverse)
     return inverse + jnp.outer(inverse[:, state], row * (1 / (1 - row[state])))
 
 
-def draw_state(inverse: Array, start: Array, uniform: Array) -> Array:
+def _combine(weights: Array, rows: Array) -> Array:
+    """Return the weighted sum of a matrix's first rows. A few short ones cost less than a call to a product."""
+    if max(len(weights), rows.shape[1]) > FEW:
+        return jnp.pad(weights, (0, len(rows) - len(weights))) @ rows  # a slice would be a copy
+    return reduce(jnp.add, (weights[i] * rows[i] for i in range(len(weights))))
+
+
+def draw_state(inverse: Array, uniform: Array) -> Array:
     """Return the state that a uniform selects from νᵀR."""
-    return choose(running_sum(jnp.maximum(start @ inverse, 0)), uniform)
+    return choose(running_sum(jnp.maximum(inverse[-1], 0)), uniform)
 
 
 def running_sum(weights: Array) -> Array:
-    """Return the cumulative sum. On a short vector, a masked sum is several times faster than `cumsum`."""
+    """Return the cumulative sum. On a short vector, these forms are several times faster than `cumsum`."""
     if len(weights) > 32:
         return jnp.cumsum(weights)
+    if len(weights) <= FEW:
+        return jnp.stack(list(accumulate(weights)))
     return jnp.sum(jnp.where(jnp.tri(len(weights), dtype=bool), weights, 0), -1)

@@ -10,8 +10,11 @@ from jaxtyping import Array
 
 from ac_gq_jax.engine import STATIC, Engine, Lane, Law, Sampler, Snapshot, at_tick
 from ac_gq_jax.rule import Params, Task
+from ac_gq_jax.runtime import BATCHED_WORK
 from ac_gq_jax.sweep.bound import Bound, like
 from ac_gq_jax.sweep.lanes import MAX_ENTRIES, MIN_RUNS, run_steps
+
+SOLVED_TOGETHER = 1024  # entries, up to which the calls to solve cost more than the rest of a step
 
 
 class State(NamedTuple):
@@ -64,8 +67,9 @@ class Plain(Engine):
         return self.entries <= MAX_ENTRIES and not self.sampler.solves()
 
     def cpu_batches(self) -> dict[int, float]:
-        if self.sampler.solves():
-            return {1: 1.0}  # see BATCHED_WORK
+        if self.sampler.solves():  # see BATCHED_WORK. Large arrays gain nothing from company
+            small = self.entries <= SOLVED_TOGETHER and 16 * self.bound.shared.mdp.states**3 <= BATCHED_WORK
+            return {1: 1.0} | ({16: 0.4} if small else {})
         return {8: 1.0, 4: 1.25, 1: 1.75} | ({MIN_RUNS: 0.76, 32: 0.74, 40: 0.75} if self.runs_last() else {20: 1.0})
 
     def nanoseconds(self) -> float:
