@@ -166,6 +166,10 @@ class Engine(ABC):
         """Return the state after the ticks from `first` to `end` of one block. It serves when nothing falls due."""
         return jax.lax.fori_loop(first, end, lambda t, now: self.step(lane, now, at_tick(noise, t), t), state)
 
+    def has_long_arrays(self) -> bool:
+        """Say whether a step may be a row of operations on long arrays, which XLA does not fuse into one loop."""
+        return False
+
     def is_due(self, state: Any) -> Any:
         """Say whether `settle` must come before the next step, or return None if it never must."""
         return None

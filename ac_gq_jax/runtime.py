@@ -24,22 +24,25 @@ def tested_jaxlib() -> bool:
     return version("jaxlib").startswith(TESTED_JAXLIB)
 
 
-def cpu_options(*, brief: bool = False) -> dict[str, Any]:
+def cpu_options(level: int = 2, *, long_arrays: bool = False) -> dict[str, Any]:
     """Return XLA's options for one of our CPU programs. They change nothing outside it.
 
-    A `brief` program runs for less time than careful compilation would take.
+    Optimisation `level` 1 is for a brief program. Level 0 compiles in half the time and runs ten times as long.
+    Level 3 would unroll a loop over 20 runs, which level 2 vectorises.
     """
-    # The older code generator compiles in half the time, and its code is as fast.
-    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if version("jaxlib").startswith("0.10.") else {}
+    options: dict[str, Any] = {"xla_backend_optimization_level": level}
+    # The older code generator takes half the time, but does not vectorise an array's update in place.
+    if version("jaxlib").startswith("0.10.") and not long_arrays:
+        options |= {"xla_cpu_use_fusion_emitters": False}
     if tested_jaxlib():
         options |= {
             "xla_cpu_experimental_ynn_fusion_type": "",  # library calls keep a loop from being fused
             "xla_cpu_copy_insertion_use_region_analysis": True,  # or the weights are copied at every step
             "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes short sums slow
             "xla_cpu_prefer_vector_width": 512,  # where the CPU has them; the default is 256 bits
+            "xla_cpu_parallel_codegen_split_count": 1,  # each part repeats some work, and the cores are busy anyway
         }
-    # Level 3 unrolls a loop over 20 runs, which level 2 vectorises.
-    return options | {"xla_backend_optimization_level": 1 if brief else 2}
+    return options
 
 
 @contextmanager

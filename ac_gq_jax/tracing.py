@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
 # Calls that only wrap a function. Nothing here differentiates, so their own rules do not matter.
@@ -22,7 +23,7 @@ class Operation(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """A function as one row of operations, without those whose results are not used.
+    """A function as one row of operations, without repeats and those whose results are not used.
 
     Attributes:
         arguments, results: the numbers of their values, as pytrees.
@@ -40,24 +41,36 @@ def trace(function: Callable, *arguments: Any) -> Trace:
     closed, shapes = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*arguments)
     leaves, structure = jax.tree.flatten(arguments)
     operations, constants, numbers = [], {}, iter(range(len(leaves), 2**62))
+    seen: dict[Any, Any] = {}
 
     def constant(value: Any) -> int:
         constants[number := next(numbers)] = value
         return number
+
+    def literal(one: Literal) -> int:
+        key = one.aval, np.asarray(one.val).tobytes()
+        return seen[key] if key in seen else seen.setdefault(key, constant(one.val))
+
+    def operate(equation: Any, inputs: list[int]) -> list[int]:
+        outputs = [next(numbers) for _ in equation.outvars]
+        key = (equation.primitive, *inputs, *equation.params.items())
+        if equation.effects or seen.setdefault(key, outputs) is outputs:
+            operations.append(Operation(equation.primitive, equation.params, inputs, outputs))
+            return outputs
+        return seen[key]
 
     def inline(closed: Any, inputs: list[int]) -> list[int]:
         jaxpr = closed.jaxpr
         known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(constant, closed.consts), *inputs], strict=True))
 
         def read(variables: Any) -> list[int]:
-            return [constant(one.val) if isinstance(one, Literal) else known[one] for one in variables]
+            return [literal(one) if isinstance(one, Literal) else known[one] for one in variables]
 
         for equation in jaxpr.eqns:
             if equation.primitive.name in CALLS:
                 outputs = inline(equation.params[CALLS[equation.primitive.name]], read(equation.invars))
             else:
-                outputs = [next(numbers) for _ in equation.outvars]
-                operations.append(Operation(equation.primitive, equation.params, read(equation.invars), outputs))
+                outputs = operate(equation, read(equation.invars))
             known.update(zip(equation.outvars, outputs, strict=True))
         return read(jaxpr.outvars)
 

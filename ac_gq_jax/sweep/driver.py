@@ -25,6 +25,7 @@ CALL_SECONDS = 1.0  # between two looks at the clock, the progress bar and Ctrl-
 FIRST_STRIDE = 64  # ticks
 MEASURED_TOGETHER = 16  # calls, so that the referee's batches are full
 WORKING_COPIES = 4  # of a state, while a program runs
+SMALL_STATE = 2**16  # bytes. Such a start takes less time than optimising its program would
 
 Arrays = dict[str, NDArray]
 
@@ -102,6 +103,8 @@ class _Runner:
         self.engine = devices.place(job.engine, mesh, split=False)
         self.referee = jax.device_put(job.referee, devices.host())
         self.stride = FIRST_STRIDE  # ticks in one call
+        hints = {"small_start": _bytes(job.shapes()[0]) <= SMALL_STATE, "long_arrays": job.engine.has_long_arrays()}
+        self.start, self.advance = programs.programs(mesh, **hints)
 
     def run(self, first: int, size: int, key: str) -> Arrays:
         job, real = self.job, min(size, len(self.job.names) - first)
@@ -119,8 +122,7 @@ class _Runner:
             return saved
 
         arguments = (self.engine, *devices.place((lanes, names), self.mesh, split=True))
-        start, advance = programs.programs(self.mesh)
-        state = start(*arguments)
+        state = self.start(*arguments)
         if saved:
             leaves, structure = jax.tree.flatten(state)
             state = jax.tree.unflatten(structure, [saved.pop(f"state{i}") for i in range(len(leaves))])
@@ -134,7 +136,7 @@ class _Runner:
             recorded = int(np.searchsorted(wanted, end, side="right"))
             stops = np.minimum(np.pad(wanted, (0, programs.STOPS - len(wanted)), mode="edge"), end)
             began = time.monotonic()
-            state, snapshots = advance(
+            state, snapshots = self.advance(
                 *arguments, state, np.int64(tick), stops, np.int64(min(recorded + 1, len(wanted)))
             )
             snapshots = jax.tree.map(lambda leaf, n=recorded: leaf[:real, :n], devices.fetch(snapshots))

@@ -110,11 +110,12 @@ def _sampler(cell: Cell) -> Any:
 def _engine(cell: Cell, sampler: Any) -> Engine:
     dtype, hooks = cell.settings["dtype"], cell.bound.rule._hooks
     bound = replace(cell.bound, shared=cast(cell.bound.shared, dtype))
+    traits = _entries(cell.bound, cell.lane), all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(bound))
     if isinstance(sampler, NoDraws):
         law: Any = None if hooks.mean else cast(make_law(cell.bound, cell.lane, "iid"), dtype)
-        return Mean(bound, cast(sampler, dtype), _entries(cell.bound, cell.lane), law)
+        return Mean(bound, cast(sampler, dtype), *traits, law)
     sampler = sampler.cast(dtype)
-    return hooks.engine(bound, sampler) if hooks.engine else Plain(bound, sampler, _entries(cell.bound, cell.lane))
+    return hooks.engine(bound, sampler) if hooks.engine else Plain(bound, sampler, *traits)
 
 
 @by_shapes

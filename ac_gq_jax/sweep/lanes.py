@@ -19,6 +19,7 @@ from ac_gq_jax.tracing import Operation, trace
 
 MIN_RUNS = 24  # LLVM unrolls a shorter loop over runs, instead of vectorising it. Multiples of 8 fill its vectors
 MAX_ENTRIES = 32  # past this, the loops over an array's own entries vectorise, and whole rows are the cheaper look-up
+FEW_ROWS, PICKED = 12, 512  # rows and entries of a table that is looked up by a product
 SMALL = 1024  # entries of a product or a table, up to which arithmetic on all of them beats a call or a scatter
 
 
@@ -26,6 +27,7 @@ class Value(NamedTuple):
     array: Any
     by_run: bool
     flat: Any = None  # of a table. Flattening it inside the loop doubles a step's cost
+    columns: Any = None  # of a small table
 
 
 def run_steps(step: Callable, shared: Any, lanes: Any, states: Any, noise: Any, first: Array, end: Array) -> Any:
@@ -42,7 +44,9 @@ def run_steps(step: Callable, shared: Any, lanes: Any, states: Any, noise: Any, 
     fixed |= given(0, shared, False) | given(1, lanes, True)
     varying = _evaluate(traced.operations, fixed)
     for table in {one.inputs[0] for one in varying if one.primitive.name == "dynamic_slice"} & set(fixed):
-        fixed[table] = fixed[table]._replace(flat=jnp.ravel(fixed[table].array))
+        array, by_run = fixed[table][:2]
+        columns = _as_columns(array) if shared.finite and table in jax.tree.leaves(traced.arguments[0]) else None
+        fixed[table] = Value(array, by_run, jnp.ravel(array), columns)
 
     def body(tick: Array, now: Any) -> Any:
         values = fixed | given(2, now, True) | given(3, at_tick(noise, tick), True) | given(4, tick, False)
@@ -50,6 +54,13 @@ def run_steps(step: Callable, shared: Any, lanes: Any, states: Any, noise: Any, 
         return jax.tree.map(lambda n, old: jnp.broadcast_to(_widen(values[n]), old.shape), traced.results, now)
 
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), jax.lax.fori_loop(first, end, body, states))
+
+
+def _as_columns(table: Array) -> Array | None:
+    """A small table's rows come sooner from a product with one-hot columns than from a gather. It must be finite."""
+    if table.ndim < 2 or len(table) > FEW_ROWS or table.size > PICKED or jnp.issubdtype(table.dtype, jnp.integer):
+        return None
+    return table.reshape(len(table), -1).T.astype(jnp.promote_types(table.dtype, jnp.float32))
 
 
 def _evaluate(operations: list[Operation], values: dict[int, Value]) -> list[Operation]:
@@ -92,6 +103,10 @@ def _look_up(inputs: list[Value], *, slice_sizes: tuple[int, ...]) -> Array | No
     moving = [axis for axis, size in enumerate(slice_sizes) if size < shape[axis]]
     if not moving:
         return None
+    if table.columns is not None and moving == [0] and slice_sizes[0] == 1:
+        chosen = np.arange(shape[0])[:, None] == jnp.clip(starts[0].array, 0, shape[0] - 1)
+        rows = jnp.matmul(table.columns, chosen.astype(table.columns.dtype), precision="highest")
+        return rows.astype(table.array.dtype).reshape(*slice_sizes, -1)
     corner = sum(
         jnp.clip(_widen(starts[axis]), 0, shape[axis] - slice_sizes[axis]).astype(jnp.uint32)
         * np.uint32(math.prod(shape[axis + 1 :]))

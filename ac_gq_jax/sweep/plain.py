@@ -14,7 +14,7 @@ from ac_gq_jax.runtime import BATCHED_WORK
 from ac_gq_jax.sweep.bound import Bound, like
 from ac_gq_jax.sweep.lanes import MAX_ENTRIES, MIN_RUNS, run_steps
 
-SOLVED_TOGETHER = 1024  # entries, up to which the calls to solve cost more than the rest of a step
+LONG = 1024  # entries. Up to here, the calls to solve or to dispatch cost more than the arithmetic
 
 
 class State(NamedTuple):
@@ -26,11 +26,17 @@ class State(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Plain(Engine):
-    """`entries` is the size of the largest stepped array. A lane holds a radius only if it is finite."""
+    """A lane holds a radius only if it is finite.
+
+    Attributes:
+        entries: the size of the largest stepped array.
+        finite: whether the rule's tables hold no infinity and no NaN.
+    """
 
     bound: Bound
     sampler: Sampler
     entries: int = field(metadata=STATIC)
+    finite: bool = field(metadata=STATIC)
 
     def start(self, lane: Lane, key: Array, step_key: Array) -> State:
         task, params = self.bound.task(lane), self.bound.first_params(lane, self.sampler.start_key(key))
@@ -66,9 +72,12 @@ class Plain(Engine):
     def runs_last(self) -> bool:
         return self.entries <= MAX_ENTRIES and not self.sampler.solves()
 
+    def has_long_arrays(self) -> bool:
+        return self.entries > LONG
+
     def cpu_batches(self) -> dict[int, float]:
-        if self.sampler.solves():  # see BATCHED_WORK. Large arrays gain nothing from company
-            small = self.entries <= SOLVED_TOGETHER and 16 * self.bound.shared.mdp.states**3 <= BATCHED_WORK
+        if self.sampler.solves():  # see BATCHED_WORK
+            small = not self.has_long_arrays() and 16 * self.bound.shared.mdp.states**3 <= BATCHED_WORK
             return {1: 1.0} | ({16: 0.4} if small else {})
         return {8: 1.0, 4: 1.25, 1: 1.75} | ({MIN_RUNS: 0.76, 32: 0.74, 40: 0.75} if self.runs_last() else {20: 1.0})
 
