@@ -12,7 +12,7 @@ import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate
 from ac_gq_jax import greedy_gq as gq
 from ac_gq_jax.mdp import MDP, Transition, stationary_law
-from ac_gq_jax.report import COLOURS, Description, legend_below, panels, plot_band
+from ac_gq_jax.report import COLOURS, Description, label_curves, panels, plot_band
 
 from ._common import GQ_CHOICES, Cases, settings, stored_mdp
 
@@ -107,13 +107,13 @@ def judge(cases: Cases) -> list[Rate]:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, (least, spread, batches) = panels(1, 3, height=4.5)
+    figure, (least, spread, batches) = panels(1, 3, width=2.25, height=2.3)
     for colour, name in zip(COLOURS, [name for name in VARIANTS if name in cases], strict=False):
         case = cases[name]
         plot_band(case["samples"], case["least_so_far"], ax=least, median=True, color=colour, label=name)
-        plot_band(case["samples"], case["squared_error"], ax=spread, color=colour, label=name)
+        plot_band(case["samples"], case["squared_error"], ax=spread, color=colour)
         spread.plot(case["samples"], case["variance"].mean("seed"), color=colour, ls=":")
-    spread.plot([], [], color="black", ls=":", label="the true variance of $G$")
+    spread.plot([], [], color="black", ls=":", label="variance of $G$")
     by_batch = {1: "vanilla", BATCH: "mini-batch"} | {batch: f"B={batch}" for batch in BATCHES}
     for shade, (batch, name) in zip((0, 3, 4, 1, 5), sorted(by_batch.items()), strict=True):
         if name in cases:
@@ -125,7 +125,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     batches.set(ylabel=r"$\|\nabla\, J(\theta_t)\|^2$", title="Mini-batch sizes")
     for ax in (least, spread, batches):
         ax.set(xscale="log", yscale="log", xlabel="samples")
-        legend_below(ax, ncols=3)
+        label_curves(ax)
     return figure
 
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
-from ac_gq_jax.report import Description, legend_below, panels, plot_band, span, verdicts
+from ac_gq_jax.report import Description, label_curves, panels, plot_band, span, verdicts
 
 from ._common import AC_CHOICES, Cases, half_decades, pick, prediction_summary, settings, size, value_range
 
@@ -45,21 +45,23 @@ def _gap_left(case: xr.Dataset) -> xr.DataArray:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, axes = panels(2, 3, height=4.5)
-    for row, (label, kind) in zip(axes.reshape(2, 3), SAMPLINGS.items(), strict=True):
-        for ax, error in zip(row, ERRORS, strict=False):
+    figure, axes = panels(3, 2, height=2.3)
+    for column, (label, kind) in zip(axes.reshape(3, 2).T, SAMPLINGS.items(), strict=True):
+        for ax, error in zip(column, ERRORS, strict=False):
             controls = pick(rates, error, control=True) if kind == "markov" else []
             plot_rates(pick(rates, error, label) + controls, ax=ax).set_title(f"{label} sampling")
         for marker, left in zip("os^", _gap_left(cases[label]).transpose("depth", ...), strict=False):
-            plot_band(left["horizon"], left, ax=row[2], marker=marker, label=f"{label}, depth={left['depth'].item():g}")
+            plot_band(
+                left["horizon"], left, ax=column[2], marker=marker, label=f"{label}, depth={left['depth'].item():g}"
+            )
         if kind == "markov":
             left = _gap_left(cases[CONTROL])
             plot_band(
-                left["horizon"], left, ax=row[2], color="grey", marker="D", mfc="white", label=f"control: {CONTROL}"
+                left["horizon"], left, ax=column[2], color="grey", marker="D", mfc="white", label=f"control ({CONTROL})"
             )
-        row[2].set(xscale="log", yscale="log", xlabel="horizon $T$", ylabel="share left of the gap to the best value")
-        row[2].set_title(f"{label} sampling: the policy reached")
-        legend_below(row[2])
+        column[2].set(xscale="log", yscale="log", xlabel="horizon $T$", ylabel="share of the value gap left")
+        column[2].set_title(f"{label} sampling: the policy reached")
+        label_curves(column[2])
     return figure
 
 

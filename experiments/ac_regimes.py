@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
-from ac_gq_jax.report import COLOURS, Description, legend_below, panels, plot_band, span, verdicts
+from ac_gq_jax.report import COLOURS, Description, label_curves, panels, plot_band, span, verdicts
 
 from ._common import AC_CHOICES, Cases, half_decades, mark_values, pick, size, slope_only
 
@@ -71,7 +71,7 @@ def _along(rates: list[Rate], axis: str) -> list[Rate]:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, axes = panels(2, 2, height=4.6, width=4.6)
+    figure, axes = panels(2, 2, height=2.8)
     for ax, error in zip(axes, ERRORS, strict=False):
         plot_rates(pick(_along(rates, "horizon"), error), ax=ax)
     names = [name for name in REGIMES if name in cases]
@@ -79,7 +79,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
         plot_band(cases[name]["horizon"], cases[name]["final_value"], ax=axes[2], marker=marker, label=name)
     mark_values(axes[2], cases[names[0]])
     axes[2].set(xscale="log", xlabel="horizon $T$")
-    legend_below(axes[2], ncols=2)
+    label_curves(axes[2])
     plot_rates(_along(rates, "width"), ax=axes[3], colours=COLOURS[len(names) - len(_along(rates, "width")) :])
     return figure
 

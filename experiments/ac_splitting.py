@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from ac_gq_jax import Rate
 from ac_gq_jax import actor_critic as ac
 from ac_gq_jax.mdp import make_features, make_mdp
-from ac_gq_jax.report import COLOURS, Description, legend_below, panels, plot_band
+from ac_gq_jax.report import COLOURS, Description, label_curves, panels, plot_band
 
 from ._common import Cases
 
@@ -81,11 +81,11 @@ def judge(cases: Cases) -> list[Rate]:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, (plane, errors) = panels(1, 2, height=5.0, width=4.6)
+    figure, (plane, errors) = panels(1, 2, height=2.8)
     picture, identity = cases["picture"], cases["identity"]
-    plane.contour(picture["w1"], picture["w2"], np.sqrt(picture["N"]), 10, colors="#BBBBBB", linewidths=0.7)
-    plane.plot(*np.stack([POINT, TARGET]).T, color="black", lw=0.9, marker="o", label=r"from $w$ to $\hat w$")
-    arrows = {"descent": r"$-\frac{1}{2}\nabla N$", "td_step": r"the mean TD step $\bar f$"}
+    plane.contour(picture["w1"], picture["w2"], np.sqrt(picture["N"]), 10, colors="#CCCCCC", linewidths=0.5)
+    plane.plot(*np.stack([POINT, TARGET]).T, color="black", lw=0.9, marker="o")
+    arrows = {"descent": r"$-\frac{1}{2}\nabla N$", "td_step": "the mean\nTD step $\\bar f$"}
     for colour, (name, label) in zip(COLOURS, arrows.items(), strict=False):
         plane.annotate(
             "",
@@ -93,11 +93,13 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
             POINT,
             arrowprops={"arrowstyle": "-|>", "color": colour, "lw": 1.6, "shrinkB": 0},
         )
-        plane.plot([], [], color=colour, label=label)
+        shift = (-4, 3) if name == "td_step" else (0, -14)
+        tip = POINT + picture[name].values
+        plane.annotate(label, tip, shift, textcoords="offset points", ha="right", color=colour, size=7)
     tips = POINT + np.stack([picture[name].values for name in arrows])
-    plane.axline(*tips, color="black", ls=":", lw=0.9, label=r"equal inner product with $\hat w-w$")
+    plane.axline(*tips, color="black", ls=":", lw=0.9, label="equal inner\nproduct with $\\hat w-w$")
     for point, name in ((POINT, "$w$"), (TARGET, r"$\hat w$")):
-        plane.annotate(name, point, (-12, 4), textcoords="offset points")
+        plane.annotate(name, point, (-9, 2), textcoords="offset points")
     plane.set(xlabel="$w_1$", ylabel="$w_2$", aspect="equal", title="A linear critic, on contours of $N$")
     plane.grid(False)
     plot_band(identity["width"], identity["deep"], ax=errors, median=True, marker="o", label="depth 2")
@@ -109,8 +111,8 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
         ylabel="relative difference of the two sides",
         title="The error of Eq 14",
     )
-    for ax in (plane, errors):
-        legend_below(ax, ncols=2)
+    plane.legend(loc="lower left", frameon=True, framealpha=1, edgecolor="none")
+    label_curves(errors)
     return figure
 
 

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
-from ac_gq_jax.report import COLOURS, Description, legend_below, panels, span, verdicts
+from ac_gq_jax.report import COLOURS, Description, panels, span, verdicts
 
 from ._common import AC_CHOICES, Cases, half_decades, size, slope_only
 from .ac_regimes import LINEAR, REGIMES
@@ -84,6 +85,22 @@ def _fits(rates: list[Rate], along: str, *errors: str, name: str | None = None) 
     return [r for r in rates if r.along == along and r.quantity in errors and name in (None, r.label)]
 
 
+def _draw_slopes(ax: Axes, rates: list[Rate], colours: dict[str, str]) -> None:
+    """The rows are named inside the panel: tick labels this long would narrow its whole column."""
+    for row, rate in enumerate(rates):
+        ax.plot(rate.claimed or 0, row, "k|", ms=8)
+        ax.plot([rate.low, rate.slope, rate.high], [row] * 3, color=colours[rate.label], marker="o", markevery=[1])
+        name = rate.label + ", in $m$" * (rate.along == "width")
+        ax.text(0, row, name, transform=ax.get_yaxis_transform(), va="center", size=7)
+    low, high = ax.get_xlim()
+    ax.set(xlim=(low - 1.5 * (high - low), high), ylim=(len(rates) - 0.5, -0.5), yticks=[])
+    ax.set_xticks([tick for tick in MaxNLocator(3, steps=(1, 2, 5)).tick_values(low, high) if low <= tick <= high])
+    ax.set_xlabel("slope, with its 95% interval", loc="right")
+    ax.set_title("Claimed (bars) and measured (dots)")
+    ax.spines["left"].set_visible(False)
+    ax.spines["bottom"].set_bounds(low, high)
+
+
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
     shown = {
         "Single loops": _fits(rates, "samples", "delta_v"),
@@ -92,19 +109,11 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
         "Each row's error, by width": [replace(r, quantity="error") for r in _fits(rates, "width", *WORDS)],
         "The distance to infinite width": _fits(rates, "width", "kernel_gap"),
     }
-    figure, axes = panels(2, 3, height=4.8, width=4.5)
+    figure, axes = panels(3, 2, height=2.7)
     colours = dict(zip(TABLE, (*COLOURS, "grey"), strict=True))
     for ax, (title, some) in zip(axes, shown.items(), strict=False):
         plot_rates(some, ax=ax, colours=[colours[rate.label] for rate in some]).set_title(title)
-    judged = [rate for rate in rates if rate.verdict and not rate.control]
-    ax, places = axes[-1], np.arange(len(judged))
-    ax.plot([rate.claimed for rate in judged], places, "k|", ms=12, label="claimed")
-    slopes, low, high = np.array([(rate.slope, rate.low, rate.high) for rate in judged]).T
-    ax.errorbar(slopes, places, xerr=np.abs([slopes - low, high - slopes]), fmt="o", label="measured, 95% interval")
-    ax.yaxis.tick_right()
-    ax.set_yticks(places, [rate.label + ",\nkernel gap in m" * (rate.along == "width") for rate in judged], size=7)
-    ax.set(xlabel="slope", ylim=(len(judged) - 0.5, -0.5), title="Claimed and measured")
-    legend_below(ax)
+    _draw_slopes(axes[-1], [rate for rate in rates if rate.verdict and not rate.control], colours)
     return figure
 
 

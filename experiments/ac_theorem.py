@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates
-from ac_gq_jax.report import Description, panels, span, verdicts
+from ac_gq_jax.report import Description, label_curves, panels, span, verdicts
 
 from ._common import AC_CHOICES, Cases, half_decades, pick, size, slope_only
 
@@ -41,32 +43,33 @@ def _exponents(case: xr.Dataset, name: str) -> Any:
     return np.linalg.lstsq(np.column_stack([*columns[:2], np.ones(mean.size)]), columns[2], rcond=None)[0][:2]
 
 
+def _name_widths(ax: Axes, horizon: float, ends: Any, widths: Any, shades: Any) -> None:
+    """Write each width at the end of its curve, or a line above the name below it."""
+    line, height = np.divide(*ax.get_ylim()[::-1]) ** 0.055, 0.0
+    for at in np.argsort(ends):
+        height = max(ends[at], height * line)
+        ax.text(1.15 * horizon, height, f"$m$ = {widths[at]:g}", color=0.8 * shades[at, :3], va="center", size=7)
+
+
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
     [case] = cases.values()
-    figure, axes = panels(1, 2, height=4.2, width=5.0)
+    figure, axes = panels(1, 2, height=2.7)
     horizons, shades = case["horizon"].values, colormaps["viridis"](np.linspace(0.85, 0, case.sizes["width"]))
-    for ax, (name, symbol) in zip(axes, ERRORS.items(), strict=True):
-        for shade, width in zip(shades, case["width"].values, strict=True):
-            error, gap = (case[one].sel(width=width).mean("seed").values for one in (name, f"{name}_gap"))
+    for ax, (name, symbol), title in zip(axes, ERRORS.items(), ("The actor", "The critic"), strict=True):
+        errors, gaps = (case[one].mean("seed").transpose("width", "horizon").values for one in (name, f"{name}_gap"))
+        for shade, error, gap in zip(shades, errors, gaps, strict=True):
             ax.loglog(horizons, error, "o-", color=shade)
-            ax.plot(horizons, gap, "s--", color=shade, mfc="white", lw=0.9)
-            ax.annotate(
-                f"$m={width:g}$",
-                (horizons[-1], gap[-1]),
-                (6, 0),
-                textcoords="offset points",
-                color=shade * [0.8, 0.8, 0.8, 1],
-                ha="left",
-                va="center",
-                fontsize=8,
-            )
-        ax.plot(
-            horizons, 2 * error[-1] * (horizons / horizons[-1]) ** -0.5, color="black", ls=":", lw=0.9, label="slope −½"
-        )
-        ax.plot([], [], "o-", color="grey", label=f"${symbol}$, at every width")
-        ax.plot([], [], "s--", color="grey", mfc="white", label=rf"the width's share, $|{symbol}(m)-{symbol}(\infty)|$")
-        ax.set(xlabel="horizon $T$", ylabel=f"${symbol}$", xlim=(None, horizons[-1] * 3))
-        ax.legend(loc="lower left")
+            ax.plot(horizons, gap, "s--", color=shade, mfc="white", lw=0.8)
+        ax.lines[-2].set_label(f"${symbol}$, at every width")
+        claim = 2 * errors[-1, -1] * (horizons / horizons[-1]) ** -0.5
+        ax.plot(horizons, claim, color="black", dashes=(4, 2), lw=0.7, label="claimed slope −0.50")
+        ax.set(xlabel="horizon $T$", ylabel="error", title=title, xlim=(None, horizons[-1] * 3.5))
+        _name_widths(ax, horizons[-1], gaps[:, -1], case["width"].values, shades)
+        label_curves(ax)
+    share = Line2D([], [], color="grey", marker="s", ls="--", lw=0.8, mfc="white")
+    figure.legend(
+        [share], [r"the share of the width $m$ in the error, $|\Delta(m)-\Delta(\infty)|$"], loc="outside lower center"
+    )
     return figure
 
 

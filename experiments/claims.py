@@ -41,12 +41,12 @@ def conclude(cases: Cases, all_rates: dict[str, list[Rate]]) -> Cases:
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
     searched = [result for result in _results(cases) if result.get("worst_ratio") is not None]
     by_paper = {paper: [result for result in searched if result["id"].startswith(paper)] for paper in PAPERS}
-    figure, axes = panels(1, len(PAPERS), height=1.4 + 0.19 * max(map(len, by_paper.values())), width=4.8)
+    figure, axes = panels(1, len(PAPERS), height=0.9 + 0.135 * max(map(len, by_paper.values())))
     for ax, (paper, results) in zip(axes, by_paper.items(), strict=True):
         _tightness(ax, results)
         ax.set_title(PAPERS[paper])
-    marks = [Line2D([], [], color=c, marker=m, ms=5, ls="", label=LEGEND[name]) for name, (c, m) in LOOKS.items()]
-    beyond = Line2D([], [], color=LOOKS["refuted"][0], marker=">", ms=5, ls="", label="refuted, beyond the axis")
+    marks = [Line2D([], [], color=c, marker=m, ms=4, ls="", label=LEGEND[name]) for name, (c, m) in LOOKS.items()]
+    beyond = Line2D([], [], color=LOOKS["refuted"][0], marker=">", ms=4, ls="", label="refuted, beyond the axis")
     figure.legend(handles=[*marks, beyond], loc="outside lower center", ncols=4)
     return figure
 
@@ -132,13 +132,13 @@ def _tightness(ax: Axes, results: list[dict]) -> None:
         ax.plot(shown, [row] * len(shown), color=GREY, lw=0.6)
         for (name, ratio), x in zip(points.items(), shown, strict=True):
             colour, marker = LOOKS[name]
-            ax.plot(x, row, color=colour, marker=">" if ratio > HIGHEST else marker, ms=4 if name == "corrected" else 5)
+            ax.plot(x, row, color=colour, marker=">" if ratio > HIGHEST else marker, ms=3 if name == "corrected" else 4)
             # A lone mark has its label on the left. Of two, the printed one has it on the right.
-            shift, side = (6, "left") if name != "corrected" and len(points) > 1 else (-6, "right")
+            shift, side = (4, "left") if name != "corrected" and len(points) > 1 else (-4, "right")
             text = ax.annotate(_label(ratio), (x, row), (shift, 0), textcoords="offset points")
-            text.set(ha=side, va="center", fontsize=7, color=colour)
-    ax.set(xscale="log", xlim=(LOWEST / 3, 4 * HIGHEST), ylim=(len(results) - 0.4, -0.6))
-    ax.set_xlabel("worst left side / right side that the search found")
+            text.set(ha=side, va="center", fontsize=6.5, color=colour)
+    ax.set(xscale="log", xlim=(LOWEST / 3, 7 * HIGHEST), ylim=(len(results) - 0.4, -0.6))
+    ax.set_xlabel("worst left side / right side found")
     ax.set_yticks(range(len(results)), [result["id"].partition(".")[2] for result in results])
 
 

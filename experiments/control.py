@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
-from ac_gq_jax.report import COLOURS, Description, legend_below, panels, span, verdicts
+from ac_gq_jax.report import COLOURS, Description, label_curves, panels, span, verdicts
 
 from ._common import Cases, half_decades, pick, size
 
@@ -101,8 +101,8 @@ def _named(rate: Rate) -> Rate:
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
     kinds = [kind for kind in FEATURES if _present(cases, kind)]
-    figure, axes = panels(len(kinds), 3, height=4.4, width=4.3)
-    for kind, (errors, *by_policy) in zip(kinds, axes.reshape(-1, 3), strict=True):
+    figure, axes = panels(3, len(kinds), height=2.2)
+    for kind, (errors, *by_policy) in zip(kinds, axes.reshape(3, -1).T, strict=True):
         plot_rates([_named(rate) for rate in rates if kind in rate.label], ax=errors)
         errors.set(
             xlabel="samples $T$", ylabel="time average of the error", title=f"With {kind}: each rule's own error"
@@ -110,17 +110,18 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
         for ax, (policy, variable) in zip(by_policy, GAPS.items(), strict=True):
             for name, colour, marker in zip(_present(cases, kind), COLOURS, "os^", strict=False):
                 case = cases[f"{name}, {kind}, gaps"]
-                ax.plot(case["horizon"], case[variable].mean(["seed", "mdp_seed"]), c=colour, marker=marker, label=name)
+                key = name if policy == "greedy" else None  # the row below has the same curves
+                ax.plot(case["horizon"], case[variable].mean(["seed", "mdp_seed"]), c=colour, marker=marker, label=key)
             uniform = float(case["uniform_gap"].mean())
             ax.axhline(uniform, color="black", ls=":", lw=0.9, label="uniform policy")
             ax.set(
                 xscale="log",
                 ylim=(0, 1.1 * uniform),
                 xlabel="samples $T$",
-                title=f"With {kind}: the {policy} policy at T",
+                title=f"With {kind}: the {policy} policy at $T$",
             )
-            ax.set_ylabel(f"optimality gap, mean over {case.sizes['mdp_seed']} MDPs")
-            legend_below(ax, ncols=2)
+            ax.set_ylabel(f"mean optimality gap, {case.sizes['mdp_seed']} MDPs")
+            label_curves(ax)
     return figure
 
 

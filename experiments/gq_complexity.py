@@ -61,7 +61,7 @@ def judge(cases: Cases) -> list[Rate]:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, [ax] = panels(1, 1, height=4.8, width=5.5)
+    figure, [ax] = panels(1, 1)
     plot_rates(rates, ax=ax).set_title("Error against samples")
     return figure
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate
 from ac_gq_jax.mdp import MDP, garnet, make_mdp, mixing
-from ac_gq_jax.report import COLOURS, Description, legend_below, panels, plot_band, span
+from ac_gq_jax.report import COLOURS, Description, label_curves, panels, plot_band, span
 
 from ._common import GQ_CHOICES, Cases, size, stack, stored_mdp
 
@@ -52,14 +52,14 @@ def _scaled(cases: Cases, name: str) -> tuple[list[float], xr.DataArray, Any]:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, [ax] = panels(1, 1, height=4.3, width=5.5)
+    figure, [ax] = panels(1, 1)
     for colour, marker, name in zip(COLOURS, "os", SAMPLINGS.values(), strict=False):
         times, measured, predicted = _scaled(cases, name)
-        plot_band(times, measured, ax=ax, color=colour, marker=marker, ls="none", label=f"{name}, measured")
-        ax.plot(times, predicted, color=colour, label=f"{name}, predicted")
+        plot_band(times, measured, ax=ax, color=colour, marker=marker, ls="none", label=name)
+        ax.plot(times, predicted, color=colour)
     ax.set(xscale="log", xlabel="mixing time (steps)", ylabel=r"$\sqrt{T}\,\cdot$ time average of $\|\nabla\, J\,\|^2$")
-    ax.set(title="The price of slow mixing", ylim=(0, None))
-    legend_below(ax, ncols=2)
+    ax.set(title="The price of slow mixing (lines are predicted)", ylim=(0, None))
+    label_curves(ax)
     return figure
 
 

@@ -74,7 +74,7 @@ def judge(cases: Cases) -> list[Rate]:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, axes = panels(2, 3, height=3.7)
+    figure, axes = panels(2, 3, width=2.25, height=2.2)
     floor = r"$\|\nabla\, J\,\|^2$ over the second half"
     labels: list[dict[str, str]] = [
         {"title": "The term $1/T$"},

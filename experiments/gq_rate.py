@@ -40,7 +40,7 @@ def judge(cases: Cases) -> list[Rate]:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, axes = panels(1, 2, height=5.0, width=4.6)
+    figure, axes = panels(1, 2, height=2.7)
     for ax, error, title in zip(axes, ERRORS, ("Corollary 1", "Lemma 5"), strict=False):
         plot_rates(pick(rates, error) + pick(rates, error, control=True), ax=ax).set_title(title)
     return figure

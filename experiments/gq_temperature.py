@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
-from ac_gq_jax.report import Description, legend_below, panels, plot_band, span, verdicts
+from ac_gq_jax.report import Description, label_curves, panels, plot_band, span, verdicts
 
 from ._common import GQ_CHOICES, Cases, half_decades, mark_values, size, value_range
 
@@ -29,7 +29,7 @@ def judge(cases: Cases) -> list[Rate]:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, (curves, constant, value) = panels(1, 3, height=4.8)
+    figure, (curves, constant, value) = panels(1, 3, width=2.25, height=2.6)
     last = cases["σ"].isel(horizon=-1)
     plot_rates(rates, ax=curves).set_title("The rate")
     plot_band(
@@ -45,7 +45,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     value.set_title("The policy reached")
     for ax in (constant, value):
         ax.set(xscale="log", xlabel=r"inverse temperature $\sigma$")
-        legend_below(ax)
+        label_curves(ax)
     return figure
 
 

@@ -13,7 +13,7 @@ import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate
 from ac_gq_jax import greedy_gq as gq
 from ac_gq_jax.mdp import make_mdp
-from ac_gq_jax.report import Description, legend_below, panels, plot_band, span
+from ac_gq_jax.report import Description, label_curves, panels, plot_band, span
 
 from ._common import GQ_CHOICES, Cases, settings, size
 
@@ -61,7 +61,7 @@ def _minima(cases: Cases) -> xr.DataArray:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, (garnet, two, objective) = panels(1, 3, height=4.3)
+    figure, (garnet, two, objective) = panels(1, 3, width=2.25, height=2.2)
     for ax, problem, title in zip((garnet, two), PROBLEMS, ("G(10,5,10,5)", "An MDP with two minima"), strict=True):
         for name, line in zip(SECOND, ("-", "--", "-."), strict=True):
             gap = _gap(cases, problem, name).clip(min=ROUNDING)
@@ -74,11 +74,11 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
             title=title,
             ylim=(1e-6, 1e3),
         )
-        legend_below(ax)
-    objective.plot(cases["objective"]["theta"], cases["objective"]["J"], label="$J$")
+    objective.plot(cases["objective"]["theta"], cases["objective"]["J"])
     objective.plot(_minima(cases)["theta"], _minima(cases), "o", label="local minima")
     objective.set(xlabel=r"$\theta$", ylabel=r"$J(\theta)$", title="That MDP's objective")
-    legend_below(objective)
+    label_curves(objective)
+    figure.legend(handles=garnet.get_legend_handles_labels()[0], loc="outside lower left", ncols=len(SECOND))
     return figure
 
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
 from ac_gq_jax.mdp import load_mdp
-from ac_gq_jax.report import COLOURS, Description, legend_below, panels, plot_band, span, verdicts
+from ac_gq_jax.report import COLOURS, Description, label_curves, panels, plot_band, span, verdicts
 
 from ._common import Cases, half_decades, pick, settings, size
 
@@ -91,7 +91,6 @@ def _draw_runs(ax: Axes, cases: Cases, error: str, name: str) -> None:
             lowest, highest = min(lowest, float(curve.mean("seed").min())), max(highest, float(curve[:, 0].max()))
     ax.set(xscale="log", yscale="log", ylim=(lowest / 3, highest * 1000), xlabel="step $t$", ylabel=name)
     ax.set_title(f"Baird's MDP, within runs of T={case['horizon'].item():,.0f}")
-    legend_below(ax, ncols=2)
 
 
 def _by_step(cases: Cases, name: str) -> xr.DataArray:
@@ -99,7 +98,7 @@ def _by_step(cases: Cases, name: str) -> xr.DataArray:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, axes = panels(2, 3, height=4.4)
+    figure, axes = panels(3, 2)
     colours = [COLOUR[name] for name in _names(cases)]
     _draw_runs(axes[0], cases, "mspbe", "MSPBE")
     _draw_runs(axes[1], cases, "value_error", "value error")
@@ -113,8 +112,8 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     axes[4].set(xscale="log", yscale="log", xlabel=r"$c$, in $\alpha=\beta=c/\sqrt{T}$", ylabel="time average of MSPBE")
     axes[4].set_title(f"On-policy, by step, at T={errors['horizon'].item():,.0f}")
     axes[5].set(xscale="log", xlabel="horizon $T$", ylabel="MSPBE over TD's", title="On-policy, at equal steps")
-    for ax in axes[4:]:
-        legend_below(ax, ncols=4)
+    for ax in (axes[0], axes[4]):  # each also serves the panel on its right
+        label_curves(ax)
     return figure
 
 

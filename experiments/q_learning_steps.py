@@ -1,5 +1,6 @@
 """Q-learning: steps 1/t give only T^−(1−γ), and rescaled steps restore 1/√T."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
-from ac_gq_jax.report import COLOURS, Description, legend_below, panels, span, verdicts
+from ac_gq_jax.report import COLOURS, Description, panels, span, verdicts
 
 from ._common import Cases, half_decades, pick, settings, size
 
@@ -72,17 +73,21 @@ def _harmonic(rates: list[Rate]) -> list[Rate]:
     return [rate for rate in pick(rates, label=HARMONIC) if AGAINST_BEST not in rate.label]
 
 
+def _short(rates: list[Rate]) -> list[Rate]:
+    """The panel's title names the step."""
+    return [replace(rate, label="step/4" if rate.control else rate.label.partition(", ")[2]) for rate in rates]
+
+
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, axes = panels(1, 3, height=4.6)
-    plot_rates(_harmonic(rates), ax=axes[0]).set_title("Steps 1/t, against −(1−γ)")
+    figure, axes = panels(1, 3, width=2.25, height=2.7)
+    plot_rates(_short(_harmonic(rates)), ax=axes[0]).set_title("Steps 1/t, against −(1−γ)")
     rescaled = pick(rates, label=RESCALED) + pick(rates, control=True)
     colours = [COLOURS[GAMMAS.index(gamma)] for gamma in cases[RESCALED]["gamma"].values]
-    plot_rates(rescaled, ax=axes[1], colours=colours).set_title("Steps 1/(1 + (1−γ)t)")
+    plot_rates(_short(rescaled), ax=axes[1], colours=colours).set_title("Steps 1/(1 + (1−γ)t)")
     axes[2].plot(cases[LEAKY]["effective_horizon"], _limit(cases), color="black", ls=":", label="central limit theorem")
     plot_rates(pick(rates, label=LEAKY), ax=axes[2]).set_title(
         f"Rescaled steps, T={cases[LEAKY]['horizon'].item():,.0f}"
     )
-    legend_below(axes[2])
     return figure
 
 

@@ -72,8 +72,8 @@ def _failures(cases: Cases) -> Cases:
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
     failures = _failures(cases)
     single = all(case.sizes["state"] == 1 for case in failures.values())
-    columns = min(max(len(failures), 1), 3)
-    figure, axes = panels(max(-(-len(failures) // columns), 1), columns, height=1.5 if single else 3.6, width=4.4)
+    columns = min(max(len(failures), 1), 2)
+    figure, axes = panels(max(-(-len(failures) // columns), 1), columns, height=0.95 if single else 2.8)
     for ax in axes:
         ax.set_axis_off()
     for ax, (label, case) in zip(axes, failures.items(), strict=False):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
-from ac_gq_jax.report import COLOURS, Description, legend_below, panels, span, verdicts
+from ac_gq_jax.report import COLOURS, Description, label_curves, panels, span, verdicts
 
 from ._common import Cases, half_decades, pick, size
 
@@ -145,7 +145,7 @@ def _draw_constant(ax: Axes, cases: Cases) -> None:
     ax.axhline(1, color="black", ls="--", lw=0.9)
     ax.set(xscale="log", xlabel="horizon $T$", title="The running mean's constant")
     ax.set_ylabel(r"$T\,\|\bar\theta-\theta^*\|^2$ over tr$(A^{-1}\Gamma A^{-\top})$")
-    legend_below(ax)
+    label_curves(ax)
 
 
 def _draw_traces(ax: Axes, case: xr.Dataset) -> None:
@@ -157,7 +157,7 @@ def _draw_traces(ax: Axes, case: xr.Dataset) -> None:
     ax.plot(case["trace"], bias, color="black", ls="--", lw=0.9, label="the fixed point")
     ax.set(xlabel=r"trace $\lambda$", ylabel="value error at $T$, beyond the best fit's", title="Bias against noise")
     ax.set_ylim(0)
-    legend_below(ax, ncols=2)
+    label_curves(ax)
 
 
 def _draw_stability(by_step: Axes, by_time: Axes, cases: Cases) -> None:
@@ -173,11 +173,11 @@ def _draw_stability(by_step: Axes, by_time: Axes, cases: Cases) -> None:
     for ax in (by_step, by_time):
         ax.axvline(edge, color="black", ls="--", lw=0.9, label=f"predicted edge, {edge:.2f}")
         ax.set(yscale="log", xlabel=r"constant step $\alpha$")
-        legend_below(ax, ncols=2)
+        label_curves(ax)
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, axes = panels(2, 3, height=4.4)
+    figure, axes = panels(3, 2)
     for ax, error, title in (
         (axes[0], "distance_sq", r"Steps $1/\sqrt{T}$"),
         (axes[1], "final_distance_sq", r"The running mean, with steps $2/t^{0.6}$"),

@@ -12,7 +12,7 @@ AXES = {
     "effective_horizon": r"effective horizon $1/(1-\gamma)$",
     "states": "number of states",
     "delta_v": r"actor's error $\Delta_V$",
-    "delta_q": r"critic's error $\Delta_Q$, against the true $Q^*$",
+    "delta_q": r"critic's error $\Delta_Q$, against $Q^*$",
     "delta_v_gap": r"$|\Delta_V(m)-\Delta_V(\infty)|$",
     "delta_q_gap": r"$|\Delta_Q(m)-\Delta_Q(\infty)|$",
     "kernel_gap": "kernel gap (our diagnostic)",
@@ -30,6 +30,7 @@ ERRORS = {
 # An MDP's name comes from a file, so it is passed over. A formula follows Pandoc's rule, which spares prices: no space
 # just inside a dollar sign, and no digit after the closing one.
 NAME_OR_FORMULA = re.compile(r"\bmdp=.*?(?=, \w+=|$)|(?P<formula>(?<!\\)\$(?!\s)[^$\n]+(?<![\s\\])\$(?!\d))")
+LINE, AXIS_LINE = 46, 32  # characters in a line of a legend and of an axis's label, which then fit a panel
 STAND_IN = "\0"  # for a formula while lines are wrapped: matplotlib parses each line alone
 
 
@@ -44,7 +45,13 @@ def axis_label(name: str) -> str:
         return f"time average of {ERRORS[name]}"
     if name.removeprefix("final_") in ERRORS:
         return f"{ERRORS[name.removeprefix('final_')]} at $T$"
-    return AXES.get(name, plain(name))
+    return AXES.get(name, plain(textwrap.fill(name, AXIS_LINE)))
+
+
+def key_label(name: str, finding: str) -> str:
+    """Return a curve's key, on one line if it fits and otherwise with the finding under the name."""
+    whole = legend_label(": ".join(filter(None, [name, finding])))
+    return f"{legend_label(name + ':')}\n{legend_label(finding)}" if name and "\n" in whole else whole
 
 
 def legend_label(text: str) -> str:
@@ -57,7 +64,7 @@ def legend_label(text: str) -> str:
         formulas.append(match[0])
         return STAND_IN
 
-    wrapped = plain(textwrap.fill(NAME_OR_FORMULA.sub(set_aside, text.replace(STAND_IN, "")), 62))
+    wrapped = plain(textwrap.fill(NAME_OR_FORMULA.sub(set_aside, text.replace(STAND_IN, "")), LINE))
     label = re.sub(STAND_IN, lambda _: formulas.pop(0), wrapped)
     return " " * label.startswith("_") + label  # a legend leaves out what starts with an underscore
 

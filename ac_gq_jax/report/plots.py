@@ -12,24 +12,22 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
-from matplotlib.ticker import LogFormatterSciNotation, LogLocator, MaxNLocator, NullFormatter, NullLocator
-from matplotlib.transforms import ScaledTranslation
+from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from ac_gq_jax.analysis.rates import Rate
-from ac_gq_jax.report.labels import axis_label, legend_label
-from ac_gq_jax.report.style import COLOURS, GREY, MARKERS, STYLE, PaperFigure, panels, preferred, style
+from ac_gq_jax.report.labels import axis_label, key_label
+from ac_gq_jax.report.legends import SHARED, grow_for_legends, label_curves
+from ac_gq_jax.report.style import COLOURS, GREY, MARKERS, STYLE, new_window, panels, preferred, style, style_of
+from ac_gq_jax.report.ticks import tidy_log_ticks
 from ac_gq_jax.store.files import atomically
 from ac_gq_jax.store.ownership import METADATA
 
 SMALLEST, LARGEST = 1e-200, 1e100  # beyond these, the margins and ticks of matplotlib's log axes overflow
 # The lines of a prediction: label, dashes and relative width.
-PREDICTION = (
-    ("predicted without sampling: total", "-", 0.85),
-    ("the mean path's share", "-.", 0.6),
-    ("the noise's share", ":", 0.85),
-)
+PREDICTION = (("predicted", "-", 0.8), ("mean path's share", "-.", 0.6), ("noise's share", ":", 0.8))
+SLIGHT = 0.2  # a share of the prediction that never reaches this is not drawn
+CLAIM_DASHES = ((4, 2), (1.5, 1.5), (8, 2), (6, 1.5, 1.5, 1.5, 1.5, 1.5))
 EMPTY = "why-empty"  # the id of the note on a panel with nothing to show
 
 
@@ -41,41 +39,32 @@ def signed(number: float, digits: int = 2) -> str:
 def plot_rates(rates: Rate | Sequence[Rate], *, ax: Axes | None = None, colours: Sequence[str] | None = None) -> Axes:
     r"""Draw fits on log-log axes: means, 5–95% bands over seeds, any prediction, and the claimed slopes.
 
-    The legend, under the axes, gives each fitted slope and verdict. A label may hold mathematics, such as `$\alpha$`.
-    Your rcParams apply. The figure is saved with TrueType fonts, unless `ax` belongs to a figure of your own.
+    Each curve is labelled with its slope and verdict: beside it where that is clear, and otherwise in a legend. A label
+    may hold mathematics, such as `$\alpha$`. A share of the prediction that stays under a fifth is left out.
+    Your rcParams apply. Without `ax`, the figure fits a paper's column, and is saved with TrueType fonts.
     """
     rates = [rates] if isinstance(rates, Rate) else list(rates)
+    panel = new_window() if ax is None else ax
+    with style_of(panel):
+        _draw_rates(
+            panel, rates, preferred("axes.prop_cycle").by_key().get("color", COLOURS) if colours is None else colours
+        )
     if ax is None:
-        import matplotlib.pyplot as plt  # only here: it chooses a backend, which a headless run must not need
+        grow_for_legends(panel.figure)
+    return panel
 
-        ax = plt.subplots(layout="constrained", FigureClass=PaperFigure)[1]
-    if colours is None:
-        colours = preferred("axes.prop_cycle").by_key().get("color", COLOURS)
+
+def _draw_rates(ax: Axes, rates: list[Rate], colours: Sequence[str]) -> None:
     quantities = list(dict.fromkeys(rate.quantity for rate in rates))
     for rate, colour, marker in zip(rates, itertools.cycle(colours), itertools.cycle(MARKERS)):
         name = ", ".join(filter(None, [rate.quantity * (len(quantities) > 1), rate.label]))
         _draw_rate(ax, rate, name, GREY if rate.control and not all(one.control for one in rates) else colour, marker)
     _draw_claims(ax, rates)
-    if any(rate.predicted for rate in rates):
-        for label, dashes, width in PREDICTION:
-            ax.plot([], [], color=GREY, ls=dashes, lw=_line_width(width), label=_once(ax, label))
     _scale_or_explain(ax, rates)
     if rates:
         ax.set(xlabel=axis_label(rates[0].along), ylabel=axis_label(quantities[0]) if len(quantities) == 1 else "error")
-        legend_below(ax)
-    _label_short_log_axes(ax)
-    return ax
-
-
-def legend_below(ax: Axes, handles: Any = None, **options: Any) -> None:
-    """Put the legend under the axes, where it hides no data."""
-    tick_size = FontProperties(size=mpl.rcParams["xtick.labelsize"]).get_size_in_points()
-    points = 12 + 1.25 * (tick_size + ax.xaxis.label.get_fontproperties().get_size_in_points())
-    anchor = ax.transAxes + ScaledTranslation(0, -points / 72, ax.figure.dpi_scale_trans)
-    handles = ax.get_legend_handles_labels()[0] if handles is None else handles
-    ax.legend(
-        handles=handles, loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=anchor, borderaxespad=0, **options
-    )
+        label_curves(ax)
+    tidy_log_ticks(ax)
 
 
 def _scale_or_explain(ax: Axes, rates: list[Rate]) -> None:
@@ -102,23 +91,6 @@ def _why_empty(rate: Rate) -> str:
     return f"the values are above {LARGEST:g} or below {SMALLEST:g}"
 
 
-def _label_short_log_axes(ax: Axes) -> None:
-    """Over less than two decades, label round plain numbers: matplotlib's own labels collide there."""
-    for axis, minor in (
-        (ax.xaxis, mpl.rcParams["xtick.minor.visible"]),
-        (ax.yaxis, mpl.rcParams["ytick.minor.visible"]),
-    ):
-        low, high = axis.get_view_interval()
-        if axis.get_scale() == "log" and 0 < high < 100 * low:
-            axis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high > 5 * low else MaxNLocator(5))
-            axis.set_major_formatter(
-                "{x:,.6g}" if 1e-3 < high < 1e6 else LogFormatterSciNotation(minor_thresholds=(2, 2))
-            )
-            axis.set_minor_formatter(NullFormatter())
-        if not minor:
-            axis.set_minor_locator(NullLocator())  # minor ticks would take half the time of drawing
-
-
 def _plottable(values: ArrayLike) -> Any:
     array = np.array(values, float)
     return np.where((array > SMALLEST) & (array < LARGEST), array, np.nan)
@@ -134,10 +106,12 @@ def _once(ax: Axes, label: str) -> str | None:
 
 
 def _draw_rate(ax: Axes, rate: Rate, name: str, colour: str, marker: tuple[str, float]) -> None:
-    words = [f"slope {signed(rate.slope)}" if math.isfinite(rate.slope) else "no fit", rate.verdict]
+    slope = "slope " * (not (name and rate.verdict)) + signed(rate.slope)
+    words = [slope if math.isfinite(rate.slope) else "no fit", rate.verdict]
     if "diverged" in rate.reason or not math.isfinite(rate.slope):
         words.append(rate.reason)
-    text = ": ".join(filter(None, ["control" * rate.control, name, ", ".join(filter(None, words))]))
+    if rate.control:
+        name = f"control ({name})" if name else "control"
     x = _plottable(rate.x)
     ax.plot(
         x,
@@ -147,24 +121,32 @@ def _draw_rate(ax: Axes, rate: Rate, name: str, colour: str, marker: tuple[str, 
         ms=marker[1] * preferred("lines.markersize") / STYLE["lines.markersize"],
         mfc=ax.get_facecolor() if rate.control else colour,
         ls="none" if rate.predicted else "-",
-        label=legend_label(text),
+        label=key_label(name, ", ".join(filter(None, words))),
         zorder=3,
     )
     if rate.band and np.isfinite(_plottable(rate.mean)).any():
         ax.fill_between(x, *_plottable(rate.band), color=colour, alpha=0.15, lw=0)
     if rate.predicted:
-        path, noise = np.array(rate.predicted)
-        for values, (_, dashes, width) in zip((path + noise, path, noise), PREDICTION, strict=True):
-            ax.plot(x, _plottable(values), color=colour, ls=dashes, lw=_line_width(width))
+        _draw_prediction(ax, x, *np.array(rate.predicted), colour)
+
+
+def _draw_prediction(ax: Axes, x: Any, path: Any, noise: Any, colour: str) -> None:
+    total = _plottable(path + noise)
+    for values, (label, dashes, width) in zip((total, path, noise), PREDICTION, strict=True):
+        if not (values >= SLIGHT * total).any():
+            continue
+        line = Line2D(x, _plottable(values), color=colour, ls=dashes, lw=_line_width(width))
+        (ax.add_line if values is total else ax.add_artist)(line)  # the shares do not set the range
+        if _once(ax, label):
+            ax.plot([], [], color=GREY, ls=dashes, lw=_line_width(width), label=label, gid=SHARED)
 
 
 def _draw_claims(ax: Axes, rates: list[Rate]) -> None:
     claims = dict.fromkeys(rate.claimed for rate in rates if rate.claimed is not None)
-    lines = {claim: _claim_line([rate for rate in rates if rate.claimed == claim], claim) for claim in claims}
-    drawn = {claim: line for claim, line in lines.items() if line}
-    label = f"claimed slope {', '.join(map(signed, drawn))}"
-    for x, y in drawn.values():
-        ax.plot(x, y, color=mpl.rcParams["text.color"], ls="--", lw=_line_width(0.65), label=_once(ax, label))
+    for claim, dashes in zip(claims, itertools.cycle(CLAIM_DASHES)):
+        if line := _claim_line([rate for rate in rates if rate.claimed == claim], claim):
+            label = _once(ax, f"claimed slope {signed(claim)}")
+            ax.plot(*line, color=mpl.rcParams["text.color"], dashes=dashes, lw=_line_width(0.65), label=label)
 
 
 def _claim_line(rates: list[Rate], claimed: float) -> tuple[Any, Any] | None:
@@ -186,22 +168,31 @@ def sweep_figure(rates: Sequence[Rate], *, together: bool = False) -> Figure:
     most = 14  # more curves than this cannot be told apart, so they go on to another panel
     chunks = [group[first : first + most] for group in groups.values() for first in range(0, len(group), most)][:24]
     chunks = chunks or [[]]
-    columns = min(len(chunks), 3)
-    height = 3.7 + 0.2 * max(map(len, chunks))
-    figure, axes = panels(math.ceil(len(chunks) / columns), columns, height=height, width=4.6)
+    columns = min(len(chunks), 2)
+    figure, axes = panels(math.ceil(len(chunks) / columns), columns)
     for ax, chunk in itertools.zip_longest(axes, chunks):
         ax.remove() if chunk is None else plot_rates(chunk, ax=ax)
+    grow_for_legends(figure)
     return figure
 
 
 def save_figure(figure: Figure, *paths: Path) -> None:
     """Write a figure in the format of each path's suffix, with no date in it."""
     for ax in figure.axes:
-        _label_short_log_axes(ax)
-    for path in paths:
-        with style(), atomically(path) as temporary:
-            figure.savefig(temporary, format=path.suffix[1:], metadata=METADATA.get(path.suffix))
-        figure.set_layout_engine("none")  # laying out is most of the time, and once is enough
+        tidy_log_ticks(ax)
+    with style():
+        _lay_out_once(figure)
+        for path in paths:
+            with atomically(path) as temporary:
+                figure.savefig(temporary, format=path.suffix[1:], metadata=METADATA.get(path.suffix))
+
+
+def _lay_out_once(figure: Figure) -> None:
+    """While a figure has any layout engine, even an idle one, `savefig` draws it twice."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    with mpl.rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
+        figure.set_layout_engine(None)
 
 
 def plot_band(x: ArrayLike, values: xr.DataArray, *, ax: Axes, median: bool = False, **line: Any) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ac_gq_jax.report.labels import plain
 from ac_gq_jax.report.plots import save_figure
-from ac_gq_jax.report.style import COLOURS, GREY, panels, style
+from ac_gq_jax.report.style import COLOURS, GREY, WIDTH, panels, style
 
 Arrays = Mapping[str, NDArray]
 
@@ -29,11 +29,14 @@ def draw_finding(finding: Any, path: str | Path | None = None) -> Figure:
     kernels = [name for name, each in shown.items() if name != "features" and _is_kernel(each, shape)] or ["transition"]
     notes = {name: each for name, each in shown.items() if name not in kernels}
     with style():
-        side = 4.4 + 0.35 * shape[0]
-        figure, axes = panels(1, len(kernels), height=side if shape[0] > 2 or shape[1] > 2 else 3.4, width=side + 0.8)
+        side = min(
+            3.4 + 0.3 * shape[0], 6.6
+        )  # a larger graph needs more than a column, so kernels go one under another
+        width, height = (side, side) if shape[0] > 2 or shape[1] > 2 else (WIDTH * shape[0] ** 0.5, 2.4)
+        figure, axes = panels(len(kernels), 1, height=height, width=width)
         for ax, name in zip(axes, kernels, strict=True):
             draw_mdp(ax, arrays[name], notes).set_title(plain(name) if len(kernels) > 1 else "")
-        figure.suptitle(plain(finding._title()))
+        figure.suptitle(plain(finding._title()), wrap=True)
         if path is not None:
             save_figure(figure, Path(path))
     return figure
@@ -56,7 +59,7 @@ def draw_mdp(ax: Axes, transition: NDArray, notes: Arrays) -> Axes:
         for action, heading in enumerate(outward * np.exp(1j * fan)):
             dot, colour = centre + ARM * heading, COLOURS[action % len(COLOURS)]
             ax.plot(*_xy(np.array([centre, dot])), color=GREY, lw=1, zorder=1)
-            ax.plot(*_xy(dot), "o", color=colour, ms=7, zorder=3)
+            ax.plot(*_xy(dot), "o", color=colour, ms=5, zorder=3)
             _label(ax, dot, heading, [f"a{action}", *_lines(by_pair, (state, action))], colour)
             for target in np.flatnonzero(transition[state, action] >= FAINT):
                 _arrow(ax, dot, centres[target], centre, transition[state, action, target], colour)
@@ -83,7 +86,7 @@ def _lines(notes: Arrays, index: Any) -> list[str]:
 def _label(ax: Axes, place: complex, away: complex, lines: list[str], colour: str) -> None:
     ha = "center" if abs(away.real) < 0.35 else "left" if away.real > 0 else "right"
     va = "center" if abs(away.imag) < 0.35 else "bottom" if away.imag > 0 else "top"
-    ax.text(*_xy(place + 0.08 * away), "\n".join(lines), ha=ha, va=va, color=colour, fontsize=8)
+    ax.text(*_xy(place + 0.08 * away), "\n".join(lines), ha=ha, va=va, color=colour, fontsize=7)
 
 
 def _arrow(ax: Axes, dot: complex, target: complex, home: complex, chance: float, colour: str) -> None:
@@ -94,7 +97,7 @@ def _arrow(ax: Axes, dot: complex, target: complex, home: complex, chance: float
     control = dot + chord / 2 + 1j * chord * bend
     end = target + STATE * (control - target) / abs(control - target)
     curve = Curve([_xy(dot), _xy(control), _xy(end)], [Curve.MOVETO, Curve.CURVE3, Curve.CURVE3])
-    ax.add_patch(FancyArrowPatch(path=curve, arrowstyle="-|>", mutation_scale=11, color=colour, lw=0.5 + 1.3 * chance))
+    ax.add_patch(FancyArrowPatch(path=curve, arrowstyle="-|>", mutation_scale=8, color=colour, lw=0.5 + 1.3 * chance))
     at, box = 0.5 if target == home else 0.3, {"fc": "white", "ec": "none", "pad": 0.6}
     place = (1 - at) ** 2 * dot + 2 * at * (1 - at) * control + at**2 * end
-    ax.text(*_xy(place), f"{chance:.3g}", ha="center", va="center", color=colour, fontsize=8, bbox=box)
+    ax.text(*_xy(place), f"{chance:.3g}", ha="center", va="center", color=colour, fontsize=7, bbox=box)
