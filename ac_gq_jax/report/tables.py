@@ -1,7 +1,5 @@
 """Verdicts as tables: rows of words, then aligned text or LaTeX. A rate here is its row of a summary."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +8,7 @@ import numpy as np
 from ac_gq_jax.analysis.rates import Rate
 from ac_gq_jax.report.answers import slopes, tally
 from ac_gq_jax.report.plots import signed
+from ac_gq_jax.report.tex import escaped
 from ac_gq_jax.store.files import atomically
 from ac_gq_jax.store.ownership import TEX_MARK
 
@@ -33,41 +32,9 @@ SYMBOLS = {
     "gradient_norm": ("‖∇Q‖", r"$\|\nabla Q\|$"),
     "mspbe": ("MSPBE", "MSPBE"),
 }
-TEX = {char: "\\" + char for char in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "\n": " ",
-    **{char: f"{{{char}}}" for char in "[]*"},  # after a row's end they would be read as its options
-    **{
-        char: f"${tex}$"
-        for char, tex in zip(
-            "<>|−·²½₀∞√∝≤≥‖∇′×",
-            [
-                r"<",
-                r">",
-                r"|",
-                r"-",
-                r"\cdot",
-                r"^2",
-                r"1/2",
-                r"_0",
-                r"\infty",
-                r"\surd",
-                r"\propto",
-                r"\le",
-                r"\ge",
-                r"\|",
-                r"\nabla",
-                r"'",
-                r"\times",
-            ],
-            strict=True,
-        )
-    },
-}
-GREEK = re.compile(r"GREEK (SMALL|CAPITAL) LETTER (?!OMICRON|FINAL)(\w+)$")
-CAPITALS = "ΓΔΘΛΞΠΣΥΦΨΩ"  # the others look Latin, and LaTeX has no name for them
+WRAPPED = {"error": (22, "9em"), "along": (10, "5em"), "case": (28, "13em")}  # beyond these letters, to this width
+ROWS = 25  # of one `tabular`, inside which no page can break
+HEADINGS = {"measured / predicted": r"\shortstack[l]{measured /\\predicted}"}
 
 
 def symbol(name: str) -> str:
@@ -135,29 +102,34 @@ def curve_table(rate: Rate) -> str:
 
 
 def write_latex(rates: Sequence[dict], path: Path) -> None:
-    """Write the fits as a `tabular`, which needs no package."""
-    rows = [
-        {"experiment": rate["experiment"]} | row if "experiment" in rate else row
-        for rate, row in zip(rates, rate_rows(rates), strict=True)
+    """Write the fits as a `tabular`, which needs no package. Each experiment has its own, and a long one several."""
+    groups: dict[str, list[dict]] = {}
+    for rate in rates:
+        groups.setdefault(rate.get("experiment", ""), []).append(rate)
+    tables = [
+        _tabular(name, rate_rows(some)[first : first + ROWS])
+        for name, some in groups.items()
+        for first in range(0, len(some), ROWS)
     ]
-    columns = [key for key in (rows[0] if rows else ["error"]) if key != "note"]
-    lines = [
-        " & ".join(map(_tex, cells)) + r" \\" for cells in [columns, *([row[key] for key in columns] for row in rows)]
-    ]
-    body = [rf"\begin{{tabular}}{{{'l' * len(columns)}}}", r"\hline", lines[0], r"\hline", *lines[1:], r"\hline"]
     with atomically(path) as temporary:
-        temporary.write_text("\n".join([TEX_MARK, *body, r"\end{tabular}", ""]), encoding="utf-8")
+        temporary.write_text(TEX_MARK + "\n" + "\n\\medskip\n".join(tables), encoding="utf-8")
+
+
+def _tabular(title: str, rows: list[Row]) -> str:
+    columns = [key for key in rows[0] if key != "note"]
+    wrapped = {key for key in columns if key in WRAPPED and any(len(row[key]) > WRAPPED[key][0] for row in rows)}
+    kinds = "".join(f"p{{{WRAPPED[key][1]}}}" if key in wrapped else "l" for key in columns)
+    cells = [[HEADINGS.get(key, key) for key in columns], *([_tex(row[key]) for key in columns] for row in rows)]
+    starts = [r"\raggedright " * (key in wrapped) for key in columns]
+    # In a ragged cell two backslashes would end only the line.
+    head, *body = (" & ".join(map(str.__add__, starts, row)) + r" \tabularnewline" for row in cells)
+    named = [rf"\multicolumn{{{len(columns)}}}{{l}}{{\textbf{{{escaped(title)}}}}} \\"] * bool(title)
+    start = [r"\noindent{\footnotesize\setlength{\tabcolsep}{4pt}%", rf"\begin{{tabular}}{{{kinds}}}"]
+    return "\n".join([*start, *named, r"\hline", head, r"\hline", *body, r"\hline", r"\end{tabular}}", ""])
 
 
 def _tex(text: str) -> str:
     for plain, tex in SYMBOLS.values():
         if text in (plain, f"{plain} at T"):
             return tex + " at $T$" * (text != plain)
-    return "".join(map(_tex_letter, text))
-
-
-def _tex_letter(char: str) -> str:
-    if (greek := GREEK.match(unicodedata.name(char, ""))) and (greek[1] == "SMALL" or char in CAPITALS):
-        name = greek[2].replace("LAMDA", "LAMBDA")  # Unicode's spelling
-        return f"$\\{name.lower() if greek[1] == 'SMALL' else name.title()}$"
-    return TEX.get(char, char)
+    return escaped(text)
