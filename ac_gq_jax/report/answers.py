@@ -34,7 +34,7 @@ THEOREMS = (
     Theorem(
         "Greedy-GQ",
         "Wang, Zhou and Zou, “Finite-Time Error Bounds for Greedy-GQ”, Corollary 1",
-        r"\frac{1}{T}\sum_{t<T}\mathbb{E}\,\|\nabla J(\theta_t)\|^2 = O\left(\frac{\log T}{\sqrt{T}}\right)",
+        r"\frac{1}{T}\,\sum_{t<T}\,\mathbb{E}\,\|\nabla J(\theta_t)\|^2 = O\left(\frac{\log T}{\sqrt{T}}\right)",
         "Greedy-GQ learns action values from another policy's samples. J measures how far its weights θ are from "
         "solving Bellman's equation. The claim: over T steps, J's squared gradient shrinks as 1/√T.",
         "gq-rate",
@@ -50,8 +50,9 @@ THEOREMS = (
         "Theorem 3.1",
         r"\Delta_V,\ \Delta_Q = \tilde{O}\left(\frac{1}{\sqrt{T}}\right) + O(\epsilon)"
         r" + \tilde{O}\left(\frac{1}{\sqrt{m}}\right)",
-        "An actor improves a policy while a neural critic of width m learns its values. Δ_V is the actor's mean "
-        "squared gradient over T steps, Δ_Q the critic's mean squared error, and ε the error of the best critic.",
+        "An actor improves a policy while a neural critic of width m learns its values. The claim: over T steps, the "
+        "actor's mean squared gradient Δ_V and the critic's mean squared error Δ_Q shrink as 1/√T and 1/√m, down to "
+        "the best critic's error ε.",
         "ac-theorem",
         {
             "in T, depths 1 to 3": ("ac-rate", ERRORS, "horizon"),

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import shlex
+import struct
 from html import escape
 from pathlib import Path
 
@@ -17,7 +18,11 @@ from ac_gq_jax.store.files import atomically
 from ac_gq_jax.store.ownership import METADATA, TITLE
 
 PAGES = ("summary.json", "report.html", "report.md")
-LEAD = "We ran both algorithms, solved their errors exactly, and fitted how fast they fall. 1/√T is a slope of −0.50."
+LEAD = (
+    "Two papers prove how fast the errors of a reinforcement-learning algorithm fall. We ran both algorithms, solved "
+    "their errors exactly, and fitted slopes on log-log axes. 1/√T is a slope of −0.50, and a fit that agrees is "
+    "“tight”."
+)
 KEY = (
     "A slope is that of log mean error on log T or log m, with a 95% interval over seeds. “tight”: consistent with the "
     "claimed rate, to within 0.1. “faster”: the bound holds and is loose here. “slower”: the error falls more slowly "
@@ -35,15 +40,21 @@ CSS = """
 body { font: 16px/1.45 system-ui, sans-serif; color: #1a1a1a; background: white; max-width: 72rem; margin: 1.2rem auto;
        padding: 0 1rem }
 h1 { font-size: 1.5rem; margin: 0 } h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc } h3 { margin: 2rem 0 .5rem }
-p { max-width: 52rem; margin: .6rem 0 } img { max-width: 100% } code { font-size: 13px; overflow-wrap: anywhere }
+p { max-width: 60rem; margin: .6rem 0 } img { max-width: 100% } code { font-size: 13px; overflow-wrap: anywhere }
 .cards { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(24rem, 100%), 1fr)); gap: 1rem }
 .card { border: 1px solid #ccc; border-radius: 6px; padding: .2rem 1rem .8rem; min-width: 0 }
 .card h2 { margin: .5rem 0 0; border: 0; font-size: 1.2rem } .source { color: #555; font-size: 13px; margin: 0 }
-summary { cursor: pointer; color: #0b5c94 } .scroll { overflow-x: auto }
+summary { cursor: pointer; color: #0b5c94 } .scroll { overflow-x: auto; margin: .6rem 0 0 }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { text-align: left; vertical-align: top; padding: .2rem .6rem; border-bottom: 1px solid #e4e4e4 }
 .number, td a { white-space: nowrap } .tight, .holds { background: #d6ecf8 } .faster { background: #d9f2e8 }
 .slower, .refuted, .failed { background: #fbe0cc } .inconclusive { background: #eee }
+body { overflow-wrap: break-word } sub { line-height: 0 } .glance { display: none } .card table { width: 100% }
+@media (max-width: 51rem) { .glance { display: block } }
+@media (max-width: 30rem) {
+  body { font-size: 15px; padding: 0 .7rem } h1 { font-size: 1.25rem } table { font-size: 13px }
+  .card { padding: .2rem .6rem .6rem } th, td { padding: .2rem .3rem }
+}
 """
 SHADED = {"tight", "holds", "faster", "slower", "refuted", "inconclusive"}
 
@@ -121,6 +132,21 @@ def _provenance(entries: list[dict]) -> str:
     return f"Run on {devices}, with the {profiles} profile.{advice.get(profiles, '')}" if profiles else ""
 
 
+def _sized(png: bytes) -> str:
+    """Return the CSS that shows a figure's type at about the size of the text and, on a phone, as in print."""
+    if not (density := re.search(rb"pHYs(.{4}).{4}\x01", png[:1024], re.DOTALL)):
+        return ""
+    pixels, a_metre = struct.unpack(">II", png[16:20] + density[1])
+    inches = pixels / max(a_metre, 1) / 0.0254
+    return f"width: {144 * inches:.0f}px; min-width: {96 * min(inches, 7):.0f}px"
+
+
+def _typeset(words: str) -> str:
+    """Return text as HTML, with Δ's subscripts, and no break inside 1/√T or after a verdict's count."""
+    html = re.sub(r"Δ_([VQ])", r"Δ<sub>\1</sub>", escape(words))
+    return re.sub(r"1/√\w|\d+ (?:tight|faster|slower|inconclusive)", r'<span class="number">\g<0></span>', html)
+
+
 class _Html:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -133,7 +159,7 @@ class _Html:
         )
 
     def text(self, words: str, lead: str = "") -> str:
-        return f"<p>{f'<b>{lead}.</b> ' * bool(lead)}{escape(words)}</p>" * bool(words)
+        return f"<p>{f'<b>{lead}.</b> ' * bool(lead)}{_typeset(words)}</p>" * bool(words)
 
     def failure(self, words: str) -> str:
         return f'<p class="failed">{escape(words)}</p>'
@@ -142,7 +168,7 @@ class _Html:
         return f"<h2>{escape(words)}</h2>"
 
     def title(self, name: str, words: str) -> str:
-        return f'<h3 id="{escape(name)}">{escape(words or name)}</h3>'
+        return f'<h3 id="{escape(name)}">{_typeset(words or name)}</h3>'
 
     def folded(self, title: str, *parts: str) -> str:
         return f"<details><summary>{title}</summary>{''.join(parts)}</details>" * any(parts)
@@ -150,8 +176,9 @@ class _Html:
     def figure(self, name: str, command: str) -> str:
         if not (picture := self.folder / f"{name}.png").exists():
             return ""
-        source = f"data:image/png;base64,{base64.b64encode(picture.read_bytes()).decode()}"
-        return f'<img alt="The figure of {escape(name)}" src="{source}"><p><code>{escape(command)}</code></p>'
+        source = f"data:image/png;base64,{base64.b64encode(png := picture.read_bytes()).decode()}"
+        image = f'<img alt="The figure of {escape(name)}" style="{_sized(png)}" src="{source}">'
+        return f'<div class="scroll">{image}</div><p><code>{escape(command)}</code></p>'
 
     def cards(self, found: list[Answer]) -> str:
         cards = (
@@ -160,7 +187,9 @@ class _Html:
             f"{self.table(rows)}</div>"
             for theorem, finding, rows in found
         )
-        return f'<div class="cards">{"".join(cards)}</div>' * bool(found)
+        # On a phone the cards fill several screens, so their findings come first.
+        glance = "".join(self.text(finding, theorem.name) for theorem, finding, _ in found)
+        return f'<div class="glance">{glance}</div><div class="cards">{"".join(cards)}</div>' * bool(found)
 
     def formula(self, tex: str) -> str:
         """It is drawn now, so that the page needs no script."""
@@ -178,10 +207,10 @@ class _Html:
                 return f'<td><a href="#{escape(text)}">{escape(text)}</a></td>'
             word = text.lstrip("0123456789 ")
             kind = word if word in SHADED else "number" if column in ("slope", "slopes", "claimed") else ""
-            return f'<td class="{kind}">{escape(text)}</td>'
+            return f'<td class="{kind}">{_typeset(text)}</td>'
 
         columns = list(rows[0]) if rows else []
-        head = "".join(f"<th>{escape(column)}</th>" for column in columns)
+        head = "".join(f"<th>{_typeset(column)}</th>" for column in columns)
         body = "\n".join(f"<tr>{''.join(cell(key, str(row.get(key, ''))) for key in columns)}</tr>" for row in rows)
         return f'<div class="scroll"><table><tr>{head}</tr>\n{body}</table></div>' * bool(rows)
 
