@@ -93,7 +93,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
             POINT,
             arrowprops={"arrowstyle": "-|>", "color": colour, "lw": 1.6, "shrinkB": 0},
         )
-        shift = (-4, 3) if name == "td_step" else (0, -14)
+        shift = (-13, -5) if name == "td_step" else (0, -14)
         tip = POINT + picture[name].values
         plane.annotate(label, tip, shift, textcoords="offset points", ha="right", color=colour, size=7)
     tips = POINT + np.stack([picture[name].values for name in arrows])

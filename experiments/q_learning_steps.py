@@ -74,8 +74,8 @@ def _harmonic(rates: list[Rate]) -> list[Rate]:
 
 
 def _short(rates: list[Rate]) -> list[Rate]:
-    """The panel's title names the step."""
-    return [replace(rate, label="step/4" if rate.control else rate.label.partition(", ")[2]) for rate in rates]
+    """The panel's title names the step, and the caption the control's."""
+    return [replace(rate, label="" if rate.control else rate.label.partition(", ")[2]) for rate in rates]
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:

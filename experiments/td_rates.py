@@ -155,7 +155,7 @@ def _draw_traces(ax: Axes, case: xr.Dataset) -> None:
         ax.plot(case["trace"], variance[at], color=COLOURS[at], ls=":")
     ax.plot([], [], color="black", ls=":", label="the variance's share")
     ax.plot(case["trace"], bias, color="black", ls="--", lw=0.9, label="the fixed point")
-    ax.set(xlabel=r"trace $\lambda$", ylabel="value error at $T$, beyond the best fit's", title="Bias against noise")
+    ax.set(xlabel=r"trace $\lambda$", ylabel="value error, less the best fit's", title="Bias against noise, at $T$")
     ax.set_ylim(0)
     label_curves(ax)
 

@@ -13,9 +13,9 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.cbook import is_math_text
 
 from ac_gq_jax import fit_rate, plot_rates
-from ac_gq_jax.report import panels
+from ac_gq_jax.report import legend_below, panels
 from ac_gq_jax.report.plots import save_figure, sweep_figure
-from ac_gq_jax.report.style import style
+from ac_gq_jax.report.style import PaperFigure, style
 
 X = np.logspace(2, 4, 5)
 pytestmark = pytest.mark.filterwarnings("error")
@@ -55,7 +55,7 @@ def test_a_saved_figure_has_no_type_3_fonts_and_changes_no_global_state():
 def test_pages_of_a_book_are_written_in_the_fonts_that_it_embeds():
     """PdfPages embeds its fonts on closing, so text that we encoded for another font type would be garbled."""
     books = []
-    for figure in (panels(1, 1)[0], mpl.figure.Figure(figsize=(4, 3.6), layout="constrained").add_subplot().figure):
+    for figure in (PaperFigure().add_subplot().figure, mpl.figure.Figure().add_subplot().figure):
         with PdfPages(file := io.BytesIO(), metadata={"CreationDate": None}) as book:
             book.savefig(figure)
         books.append(file.getvalue())
@@ -63,15 +63,17 @@ def test_pages_of_a_book_are_written_in_the_fonts_that_it_embeds():
 
 
 def test_the_users_rc_params_win_also_over_our_style():
-    mine = {"font.size": 18, "axes.prop_cycle": mpl.cycler(color=["red"]), "lines.markersize": 8, "axes.grid": True}
+    mine = {"font.size": 18, "axes.prop_cycle": mpl.cycler(color=["red"]), "lines.markersize": 9, "axes.grid": True}
     plain_size = plot_rates(fitted()).lines[0].get_markersize()
     with mpl.rc_context(mine):
         direct = plot_rates(fitted())
         with style():
             styled = sweep_figure([fitted()]).axes[0]
     for ax in (direct, styled):
-        assert ax.lines[0].get_color() == "red" and ax.lines[0].get_markersize() == 2 * plain_size
+        assert ax.lines[0].get_color() == "red" and ax.lines[0].get_markersize() == pytest.approx(3 * plain_size)
         assert ax.xaxis.label.get_size() == 18 and ax.get_legend().get_texts()[0].get_size() > 14
+    with mpl.rc_context(mine):
+        legend_below(direct)
     direct.figure.draw_without_rendering()
     assert direct.get_legend().get_window_extent().y1 <= direct.xaxis.label.get_window_extent().y0
 
@@ -96,12 +98,29 @@ def test_a_label_is_mathematics_only_where_it_is_meant_to_be(label, shown, maths
     assert shown in keys(ax)[0] and is_math_text(keys(ax)[0]) == maths
 
 
+def predicted(noise):
+    return replace(fitted(), predicted=(tuple(X**-0.5 - noise), tuple(noise)))
+
+
 def test_a_new_legend_keeps_every_key_once():
-    rate = replace(fitted(), predicted=(tuple(X**-0.5 / 2),) * 2)
-    ax = plot_rates(rate, ax=plot_rates(rate))
+    rate = predicted(X**-0.5 / 2)
+    ax = plot_rates(rate, ax=plot_rates(rate, ax=plt.subplots()[1]))
     before = keys(ax)
     ax.legend()
-    assert keys(ax) == before and len(before) == 6 and "the noise's share" in before
+    assert keys(ax) == before and len(before) == 6 and "noise's share" in before
+
+
+def test_the_predictions_keys_come_once_a_figure():
+    figure = sweep_figure([replace(predicted(X**-0.5 / 2), quantity=name) for name in "ab"])
+    [shared] = figure.legends
+    assert [text.get_text() for text in shared.get_texts()] == ["predicted", "mean path's share", "noise's share"]
+    assert all(len(keys(ax)) == 2 for ax in figure.axes)
+
+
+def test_small_shares_do_not_set_the_range_and_slight_ones_are_left_out():
+    plain, falling, slight = map(plot_rates, (fitted(), predicted(500 * X**-2), predicted(X**-0.5 / 100)))
+    assert falling.get_ylim() == pytest.approx(plain.get_ylim())
+    assert [sum(line.get_linestyle() == ":" for line in ax.lines) for ax in (falling, slight)] == [2, 0]
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ class Panel:
     def _shape(self, artist: Artist, path: Path, transform: Transform, *, filled: bool) -> Ink:
         corners = self._places(path.vertices, transform)
         if not filled or len(corners) < 3:
-            starts = [] if path.codes is None else np.flatnonzero(np.asarray(path.codes) == Path.MOVETO)
+            starts = np.flatnonzero(np.asarray(path.codes) == Path.MOVETO)
             return Ink(artist, _thinned(_along(np.insert(corners, starts, np.nan))))
         grid = np.mgrid[0 : self.size.real : SHADE_STEP, 0 : self.size.imag : SHADE_STEP].reshape(2, -1).T
         within = grid[Path(np.column_stack([corners.real, corners.imag])).contains_points(grid)]

@@ -15,7 +15,7 @@ from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 from matplotlib.offsetbox import DrawingArea, HPacker, VPacker
 from matplotlib.text import Text
-from matplotlib.transforms import Transform
+from matplotlib.transforms import Bbox, Transform
 
 from ac_gq_jax.report.ink import Ink, Panel
 from ac_gq_jax.report.placement import Neighbours, Spot, beside, free_corner, room_for_labels, room_for_legend
@@ -100,9 +100,16 @@ class Keys(Legend):
             ax.set_ylim(*(ax.transAxes - ax.transData).transform([(0, low), (0, high)])[:, 1], auto=None)
         self._widened, self._arranged_for = (before, ax.get_ylim()), self._state()
 
+    def arrange_or_go_below(self, renderer: Any = None) -> None:
+        """For use during layout: later, what goes under the panel would be cut off."""
+        self.arrange(renderer)
+        if self.crowded:
+            self.go_below()
+            self.arrange(renderer)
+
     def _state(self) -> tuple:
         ax = self.panel
-        size = np.round(ax.bbox.size * 72 / ax.figure.dpi, 1).tolist()
+        size = [round(side * 72 / ax.figure.dpi, 1) for side in ax.bbox.size]
         words = [(text.get_text(), text.get_fontsize()) for text in self.get_texts()]
         return size, ax.get_xlim(), ax.get_ylim(), ax.get_xscale(), ax.get_yscale(), len(ax.get_children()), words
 
@@ -191,11 +198,19 @@ class _Arranger(Artist):
 
     def __init__(self) -> None:
         super().__init__()
-        self.set_in_layout(False)
+        self.set_clip_on(False)  # or no layout would measure it
 
     def draw(self, renderer: Any) -> None:
         for keys in _keys(self.axes):
             keys.arrange(renderer)
+
+    def get_tightbbox(self, renderer: Any = None) -> Bbox | None:
+        """Someone else's layout is measuring the panel, so now is the time to ask for room under it."""
+        for keys in _keys(self.axes):
+            if not isinstance(keys.panel.figure.get_layout_engine(), Layout):
+                keys.arrange_or_go_below(renderer)
+                return keys.get_tightbbox(renderer) if keys.below else None
+        return None
 
 
 class Layout(ConstrainedLayoutEngine):
@@ -207,10 +222,7 @@ class Layout(ConstrainedLayoutEngine):
         for keys in [keys for ax in fig.axes for keys in _keys(ax)]:
             before = _longest_tick(keys.panel)
             keys.panel.apply_aspect()
-            keys.arrange()
-            if keys.crowded:
-                keys.go_below()
-                keys.arrange()
+            keys.arrange_or_go_below()
             again |= keys.below or _longest_tick(keys.panel) > before
         return super().execute(fig) if again else grids
 

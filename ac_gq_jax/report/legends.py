@@ -14,7 +14,7 @@ from ac_gq_jax.report.style import style_of
 
 SHARED = "shared-key"  # the id of a key that means the same in every panel, and of the legend of such keys
 MOST_LINES = 8  # of keys on a panel
-PANEL_SHARE = 0.86  # of a column's width, which a legend may fill. The y axis's labels take the rest
+PANEL_SHARE = 0.84  # of a column's width, which a legend may fill. The y axis's labels take the rest
 
 
 def label_curves(ax: Axes) -> None:
@@ -30,7 +30,8 @@ def label_curves(ax: Axes) -> None:
         lines = sum(text.get_text().count("\n") + 1 for text in keys.get_texts())
         box, room = keys.get_window_extent(), _room(ax)
         if lines > MOST_LINES or box.width > room:
-            keys = Keys(ax, handles, _under(ax), ncols=max(int(0.9 * room / box.width), 1))
+            gap = keys.columnspacing * keys.prop.get_size_in_points() * ax.figure.dpi / 72
+            keys = Keys(ax, handles, _under(ax), ncols=max(int((room + gap) / (box.width + gap)), 1))
             keys.go_below()
         keys.attach()
 
@@ -50,13 +51,14 @@ def legend_below(ax: Axes, handles: Any = None, **options: Any) -> None:
 
 
 def grow_for_legends(figure: Any) -> None:
-    """Make a figure taller by the legends under its rows of panels, so that these keep their size."""
+    """Make a figure larger by the legends under its panels, so that these keep their size."""
     below: dict[int, float] = {}
+    wider = 1.0
     for ax in figure.axes:
         if isinstance(legend := ax.get_legend(), Keys) and legend.below:
-            row = ax.get_subplotspec().rowspan.start
-            below[row] = max(below.get(row, 0), legend.get_window_extent().height / figure.dpi)
-    figure.set_size_inches(figure.get_figwidth(), figure.get_figheight() + sum(below.values()))
+            row, box = ax.get_subplotspec().rowspan.start, legend.get_window_extent()
+            below[row], wider = max(below.get(row, 0), box.height / figure.dpi), max(wider, box.width / _room(ax))
+    figure.set_size_inches(wider * figure.get_figwidth(), figure.get_figheight() + sum(below.values()))
 
 
 def _under(ax: Axes) -> Transform:

@@ -109,7 +109,7 @@ def _candidates(size: complex, course: NDArray, dots: NDArray, reach: NDArray) -
 
 
 def free_corner(size: complex, inks: Sequence[Ink], panel: complex) -> tuple[complex, bool]:
-    """Return the lower left corner at which a legend covers least, nearest to the panel's own, and whether it is free."""
+    """Return a legend's lower left corner, where it covers least and is nearest an edge, and whether it is free."""
     dots, reach = _merged(inks)
     lefts = _lefts(size, panel)
     bottoms = np.linspace(MARGIN, max(panel.imag - size.imag - MARGIN, MARGIN), 21)
@@ -129,7 +129,7 @@ def room_for_labels(spots: Sequence[Spot], panel: complex) -> tuple[float, float
 
 
 def room_for_legend(size: complex, inks: Sequence[Ink], panel: complex) -> tuple[float, float]:
-    """Return the least widening of the y axis that frees room for a legend, as its new ends in shares of the old axis."""
+    """Return the ends of the shortest y axis that leaves room for a legend, in shares of the old axis."""
     dots, reach = _merged(inks)
     left_over = max(panel.imag - size.imag - 2 * MARGIN - GAP - reach.max(initial=0), 1)
     options = []

@@ -127,10 +127,11 @@ def _draw_rate(ax: Axes, rate: Rate, name: str, colour: str, marker: tuple[str, 
     if rate.band and np.isfinite(_plottable(rate.mean)).any():
         ax.fill_between(x, *_plottable(rate.band), color=colour, alpha=0.15, lw=0)
     if rate.predicted:
-        _draw_prediction(ax, x, *np.array(rate.predicted), colour)
+        _draw_prediction(ax, x, np.array(rate.predicted), colour)
 
 
-def _draw_prediction(ax: Axes, x: Any, path: Any, noise: Any, colour: str) -> None:
+def _draw_prediction(ax: Axes, x: Any, shares: Any, colour: str) -> None:
+    path, noise = shares
     total = _plottable(path + noise)
     for values, (label, dashes, width) in zip((total, path, noise), PREDICTION, strict=True):
         if not (values >= SLIGHT * total).any():

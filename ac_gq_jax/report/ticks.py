@@ -1,4 +1,4 @@
-"""Ticks for log axes. Over less than two decades they are round plain numbers: matplotlib's own labels collide there."""
+"""Ticks for log axes. Over less than two decades they are round numbers: matplotlib's own labels collide there."""
 
 from typing import Any
 
@@ -12,12 +12,15 @@ LETTERS_A_TICK = 5  # digits in the space that matplotlib allows a tick on an x 
 
 def tidy_log_ticks(ax: Axes) -> None:
     """Give a panel's log axes these ticks, unless someone has chosen others."""
-    for axis, minor in ((ax.xaxis, "xtick.minor.visible"), (ax.yaxis, "ytick.minor.visible")):
+    for axis, minor in (
+        (ax.xaxis, mpl.rcParams["xtick.minor.visible"]),
+        (ax.yaxis, mpl.rcParams["ytick.minor.visible"]),
+    ):
         locator, formatter = axis.get_major_locator(), axis.get_major_formatter()
         if type(locator) is LogLocator and type(formatter) is LogFormatterSciNotation and _base(axis) == 10:
             axis.set(major_locator=_Round(), major_formatter=_Plain(minor_thresholds=(2, 2)))
             axis.set_minor_formatter(NullFormatter())
-            if not mpl.rcParams[minor]:
+            if not minor:
                 axis.set_minor_locator(NullLocator())  # minor ticks would take half the time of drawing
 
 
