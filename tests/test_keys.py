@@ -17,7 +17,7 @@ from ac_gq_jax.report import label_curves, panels
 from ac_gq_jax.report.plots import save_figure, sweep_figure
 
 X = np.logspace(2, 5, 7)
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*deprecated::matplotlib")  # an old one, on new pyparsing
 
 
 @pytest.fixture(autouse=True)

@@ -146,7 +146,7 @@ class Keys(Legend):
             near = Neighbours(
                 own=[ink for ink in panel.inks if ink.artist is curve],
                 rivals=[ink for ink in rest if ink.artist in self._curves and not ink.pale],
-                rest=rest + [Ink(self, spot.dots()) for spot in (taken | spots).values()],
+                rest=rest + [Ink(self, spot.dots(), 1.5) for spot in (taken | spots).values()],
             )
             size = complex(*self.get_texts()[at].get_window_extent(renderer).size) * panel.scale
             if (spot := beside(size, panel.course(curve), near, panel.size, overhang)) is None:

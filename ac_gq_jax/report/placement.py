@@ -11,7 +11,7 @@ from ac_gq_jax.report.ink import Ink
 GAP = 1.5  # between a label and any ink
 APART = 3.0  # between a label and another curve, and between curves that can be told apart
 FARTHEST = 10.0  # of a label from its curve, on average
-STEEPEST = np.radians(50)  # of text that is still easy to read
+STEEPEST = np.radians(55)  # of text that is still easy to read
 MARGIN = 3.0  # around a legend
 
 
