@@ -85,7 +85,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     picture, identity = cases["picture"], cases["identity"]
     plane.contour(picture["w1"], picture["w2"], np.sqrt(picture["N"]), 10, colors="#CCCCCC", linewidths=0.5)
     plane.plot(*np.stack([POINT, TARGET]).T, color="black", lw=0.9, marker="o")
-    arrows = {"descent": r"$-\frac{1}{2}\nabla N$", "td_step": "the mean\nTD step $\\bar f$"}
+    arrows = {"descent": r"$-\nabla N/2$", "td_step": "the mean\nTD step $\\bar f$"}
     for colour, (name, label) in zip(COLOURS, arrows.items(), strict=False):
         plane.annotate(
             "",

@@ -101,7 +101,7 @@ def _named(rate: Rate) -> Rate:
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
     kinds = [kind for kind in FEATURES if _present(cases, kind)]
-    figure, axes = panels(3, len(kinds), height=2.2)
+    figure, axes = panels(3, len(kinds), height=2.4, height_ratios=(1.6, 1, 1))
     for kind, (errors, *by_policy) in zip(kinds, axes.reshape(3, -1).T, strict=True):
         plot_rates([_named(rate) for rate in rates if kind in rate.label], ax=errors)
         errors.set(

@@ -17,7 +17,7 @@ from ac_gq_jax.report import label_curves, panels
 from ac_gq_jax.report.plots import save_figure, sweep_figure
 
 X = np.logspace(2, 5, 7)
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*deprecated::matplotlib")  # an old one, on new pyparsing
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*deprecated( -|,) use '")  # an old matplotlib's pyparsing
 
 
 @pytest.fixture(autouse=True)
@@ -99,6 +99,11 @@ def test_each_claim_is_written_along_its_own_line():
         offset = (ax.transAxes.transform(label.get_position()) @ [1, 1j] - start) / (end - start) * abs(end - start)
         assert abs(offset.imag) * 72 / ax.figure.dpi < 10
         assert label.get_rotation() == pytest.approx(np.angle(end - start, deg=True) % 360, abs=0.5)
+
+
+def test_a_claim_gives_way_to_a_curve_of_another_claim():
+    ax = plot_rates([rate("a"), rate("b", 1.6, claimed=-0.25)])
+    np.testing.assert_allclose(ax.lines[2].get_ydata(), X[[0, -1]] ** -0.5 / 1.6)
 
 
 def test_what_is_added_later_counts_also_on_a_users_own_figure():

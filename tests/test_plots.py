@@ -18,7 +18,7 @@ from ac_gq_jax.report.plots import save_figure, sweep_figure
 from ac_gq_jax.report.style import PaperFigure, style
 
 X = np.logspace(2, 4, 5)
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*deprecated::matplotlib")  # an old one, on new pyparsing
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*deprecated( -|,) use '")  # an old matplotlib's pyparsing
 
 
 @pytest.fixture(autouse=True)

@@ -145,20 +145,29 @@ def _draw_prediction(ax: Axes, x: Any, shares: Any, colour: str) -> None:
 def _draw_claims(ax: Axes, rates: list[Rate]) -> None:
     claims = dict.fromkeys(rate.claimed for rate in rates if rate.claimed is not None)
     for claim, dashes in zip(claims, itertools.cycle(CLAIM_DASHES)):
-        if line := _claim_line([rate for rate in rates if rate.claimed == claim], claim):
+        if line := _claim_line(rates, claim):
             label = _once(ax, f"claimed slope {signed(claim)}")
             ax.plot(*line, color=mpl.rcParams["text.color"], dashes=dashes, lw=_line_width(0.65), label=label)
 
 
 def _claim_line(rates: list[Rate], claimed: float) -> tuple[Any, Any] | None:
-    """Return the ends of the claimed slope, a little above the starts of the curves that it is claimed for."""
-    rates = [rate for rate in rates if not rate.control] or rates
-    drawn = [rate for rate in rates if len(rate.x) > 1 and np.isfinite(_plottable(rate.mean)[0])]
+    """Return the ends of a claimed slope: a little above its curves' starts, or below if it would lie on another."""
+    its = [rate for rate in rates if rate.claimed == claimed]
+    its = [rate for rate in its if not rate.control] or its
+    drawn = [rate for rate in its if len(rate.x) > 1 and np.isfinite(_plottable(rate.mean)[0])]
     if not drawn:
         return None
     x = _plottable([min(rate.x[0] for rate in drawn), max(rate.x[-1] for rate in drawn)])
-    with np.errstate(over="ignore"):
-        return x, _plottable(1.6 * np.max([rate.mean[0] * (x / rate.x[0]) ** claimed for rate in drawn], axis=0))
+    with np.errstate(all="ignore"):
+        through = np.array([rate.mean[0] * (x / rate.x[0]) ** claimed for rate in drawn])
+        above, below = _plottable(1.6 * through.max(0)), _plottable(through.min(0) / 1.6)
+        offsets = (
+            np.log(_plottable(rate.mean) / (above[0] * (_plottable(rate.x) / x[0]) ** claimed))
+            for rate in rates
+            if rate.claimed != claimed
+        )
+        hidden = any((abs(offset) < 0.25).sum() > len(offset) / 2 for offset in offsets)
+    return x, below if hidden else above
 
 
 def sweep_figure(rates: Sequence[Rate], *, together: bool = False) -> Figure:
