@@ -120,7 +120,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
                 xlabel="samples $T$",
                 title=f"With {kind}: the {policy} policy at $T$",
             )
-            ax.set_ylabel(f"mean optimality gap, {case.sizes['mdp_seed']} MDPs")
+            ax.set_ylabel(f"optimality gap, {case.sizes['mdp_seed']} MDPs")
             label_curves(ax)
     return figure
 
