@@ -51,6 +51,7 @@ STYLE: dict[Any, Any] = {
     "lines.markersize": 3,
     "savefig.dpi": 240,
     "svg.hashsalt": "ac-gq",
+    "text.hinting": "no_hinting",  # text is then as wide in a PNG as in a PDF, so one arrangement serves both
     **{
         f"{axis}tick.{key}": value
         for axis in "xy"
