@@ -9,10 +9,12 @@ import numpy as np
 from jaxtyping import Array
 
 from ac_gq_jax.actor_critic.actor import Actor, policy
+from ac_gq_jax.actor_critic.products import put_row
 from ac_gq_jax.engine import BLOCK, STATIC, Law, Sampler, Source, cast
 from ac_gq_jax.mdp.exact import occupancy, stationary_law
 from ac_gq_jax.mdp.moves import Moves, list_moves
 from ac_gq_jax.mdp.resolvent import (
+    change_row,
     discounted_inverse,
     draw_state,
     is_fragile,
@@ -22,6 +24,7 @@ from ac_gq_jax.mdp.resolvent import (
 )
 from ac_gq_jax.mdp.sampling import Transition, all_transitions, choose, sample_index, transition_law
 from ac_gq_jax.rule import Params, Task
+from ac_gq_jax.streams import fold_in, random_uniforms
 
 # Keeping the occupancy costs S² a step. Past this many states the paper's own rollout is cheaper.
 ROLLOUT_FROM_STATES = 33
@@ -83,7 +86,7 @@ class ActorSampler(Sampler):
         return key
 
     def noise(self, key: Array, block: Array) -> Array:
-        return jax.random.uniform(jax.random.fold_in(key, block), (BLOCK, 6 if self.iid else 5), jnp.float32)
+        return random_uniforms(fold_in(key, block), (BLOCK, 6 if self.iid else 5))
 
     def first(self, task: Any, params: Any, key: Array, noise: Any) -> Position:
         keys = split_key(key)
@@ -99,14 +102,26 @@ class ActorSampler(Sampler):
 
     def solve_laws(self, table: Array) -> Laws:
         chain = jnp.einsum("sa,sat->st", table, self.transition)
-        visits = None if self.rolls_out else discounted_inverse(chain, self.gamma)
+        visits = None if self.rolls_out else discounted_inverse(chain, self.first_law, self.gamma)
         if self.fragile:
             return Laws(table, visits, stationary_rows(chain))
         return Laws(table, visits, stationary_inverse(chain, self.first_law) if self.iid else None)
 
+    def change_laws(self, laws: Laws, state: Array, row: Array) -> Laws:
+        """Return the laws once one state's policy is `row`."""
+        table = put_row(laws.policy, state, row)
+        if self.fragile:
+            return self.solve_laws(table)
+        change = (row.astype(self.first_law.dtype) - laws.policy[state]) @ self.transition[state]
+        return Laws(
+            table,
+            None if laws.occupancy is None else change_row(laws.occupancy, state, self.gamma * change),
+            None if laws.stationary is None else change_row(laws.stationary, state, change),
+        )
+
     def observe(self, laws: Laws, position: Position, noise: Array, tick: Array) -> tuple[Observation, Position]:
         """Return a sample and the next position. As the paper has it, the next step draws its action anew."""
-        here = position.state if laws.stationary is None else draw_state(laws.stationary, self.first_law, noise[5])
+        here = position.state if laws.stationary is None else draw_state(laws.stationary, noise[5])
         action = _act(laws, here, noise[0])
         there, reward = self.moves.draw(here, action, noise[1])
         if laws.occupancy is None:
@@ -114,16 +129,16 @@ class ActorSampler(Sampler):
                 laws, jax.random.wrap_key_data(position.rollout_key, impl="threefry2x32"), tick, noise[3]
             )
         else:
-            visited = draw_state(laws.occupancy, self.first_law, noise[3])
+            visited = draw_state(laws.occupancy, noise[3])
         transition = Transition(here, action, reward, there, _act(laws, there, noise[2]))
         return Observation(transition, (visited, _act(laws, visited, noise[4]))), position._replace(state=there)
 
     def roll_out(self, laws: Laws, key: Array, tick: Array, uniform: Array) -> Array:
         """Return the state in which a walk from the start stops, if it goes on with probability γ."""
-        key = jax.random.fold_in(jax.random.fold_in(key, tick // BLOCK), tick % BLOCK)
+        key = fold_in(fold_in(key, tick // BLOCK), tick % BLOCK)
 
         def numbers(step: Array) -> Array:
-            return jax.random.uniform(jax.random.fold_in(key, step), (3,), jnp.float32)
+            return random_uniforms(fold_in(key, step), (3,))
 
         def walk(current: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             step, here, drawn = current
