@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
-from ac_gq_jax.report import Description, legend_below, panels, plot_band, span, verdicts
+from ac_gq_jax.report import Description, label_curves, panels, plot_band, span, verdicts
 
 from ._common import AC_CHOICES, Cases, half_decades, mark_values, pick, size, value_range
 
@@ -32,14 +32,16 @@ def judge(cases: Cases) -> list[Rate]:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, axes = panels(1, 3, height=4.5)
-    for ax, error in zip(axes, ERRORS, strict=False):
+    figure, (actor, value, critic, spare) = panels(2, 2, height=2.2)
+    spare.remove()
+    value.set_subplotspec(value.get_gridspec()[:, 1])
+    for ax, error in zip((actor, critic), ERRORS, strict=True):
         plot_rates(pick(rates, error), ax=ax)
     for marker, (label, case) in zip("os^", cases.items(), strict=False):
-        plot_band(case["horizon"], case["final_value"], ax=axes[2], marker=marker, label=label)
-    mark_values(axes[2], cases["our default"], lowest=True)
-    axes[2].set(xscale="log", xlabel="horizon $T$")
-    legend_below(axes[2], ncols=2)
+        plot_band(case["horizon"], case["final_value"], ax=value, marker=marker, label=label)
+    mark_values(value, cases["our default"], lowest=True)
+    value.set(xscale="log", xlabel="horizon $T$")
+    label_curves(value)
     return figure
 
 

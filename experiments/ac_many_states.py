@@ -10,7 +10,7 @@ import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
 from ac_gq_jax import actor_critic as ac
 from ac_gq_jax.mdp import MDP, make_mdp
-from ac_gq_jax.report import Description, legend_below, panels, plot_band, span, verdicts
+from ac_gq_jax.report import Description, label_curves, panels, plot_band, span, verdicts
 
 from ._common import Cases, half_decades, pick, size, value_range
 
@@ -52,7 +52,7 @@ def judge(cases: Cases) -> list[Rate]:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, (actor, critic, rank, floor) = panels(2, 2, height=4.3, width=4.6)
+    figure, (actor, critic, rank, floor) = panels(2, 2)
     case = cases["runs"]
     plot_rates(pick(rates, "delta_v"), ax=actor).set_title("The actor's error")
     plot_rates(pick(rates, "delta_q"), ax=critic).set_title("The critic's error")
@@ -66,7 +66,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     floor.set(ylabel="error", title="By width, at the largest $T$")
     for ax in (rank, floor):
         ax.set(xscale="log", yscale="log", xlabel="width $m$")
-        legend_below(ax, ncols=3)
+        label_curves(ax)
     return figure
 
 

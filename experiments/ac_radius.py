@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rate, plot_rates
-from ac_gq_jax.report import Description, legend_below, panels, plot_band, span, verdicts
+from ac_gq_jax.report import Description, label_curves, panels, plot_band, span, verdicts
 
 from ._common import AC_CHOICES, Cases, late_mean, mark_values, size
 
@@ -37,7 +37,7 @@ def judge(cases: Cases) -> list[Rate]:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, (term, sizes, distance, value) = panels(2, 2, height=3.9, width=4.5)
+    figure, (term, sizes, distance, value) = panels(2, 2, height=2.2)
     case, floor = cases["radius"], r"$\Delta_Q$ over the second half"
     plot_rates(rates, ax=term).set(xlabel=r"$1/\epsilon$", ylabel=floor, title=r"The term $O(\epsilon)$")
     plot_band(case["radius"], case["epsilon"], ax=sizes, marker="o", label=r"$\epsilon$")
@@ -51,7 +51,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     value.set_title("The policy reached")
     for ax in (sizes, distance, value):
         ax.set(xscale="log", xlabel="radius")
-        legend_below(ax, ncols=2)
+        label_curves(ax)
     return figure
 
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
-from ac_gq_jax.report import Description, legend_below, panels, plot_band, span, verdicts
+from ac_gq_jax.report import Description, label_curves, panels, plot_band, span, verdicts
 
 from ._common import AC_CHOICES, Cases, half_decades, mark_values, pick, size, value_range
 
@@ -45,7 +45,8 @@ def _mean(cases: Cases, name: str) -> xr.DataArray:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, axes = panels(2, 3, height=3.8)
+    figure, axes = panels(3, 2, height=2.2)
+    axes = axes.reshape(3, 2).T.ravel()  # the maps go down the left
     for ax, (name, title) in zip(axes, MAPS.items(), strict=False):
         mean = _mean(cases, name)
         image = ax.imshow(
@@ -64,7 +65,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
                 ha="center",
                 va="center",
                 color=colour,
-                size=8,
+                size=7,
             )
         ax.set_xticks(range(mean.sizes["alpha"]), [f"{value:g}" for value in mean["alpha"].values])
         ax.set_yticks(range(mean.sizes["beta"]), [f"{value:g}" for value in mean["beta"].values])
@@ -76,7 +77,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
         plot_band(cases[label]["horizon"], cases[label]["final_value"], ax=axes[5], marker=marker, label=label)
     mark_values(axes[5], cases["map"])
     axes[5].set(xscale="log", xlabel="horizon $T$")
-    legend_below(axes[5], ncols=2)
+    label_curves(axes[5])
     return figure
 
 

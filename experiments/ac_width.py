@@ -90,7 +90,7 @@ def judge(cases: Cases) -> list[Rate]:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, axes = panels(2, 3, height=4.0)
+    figure, axes = panels(3, 2, height=2.2)
     for ax, (name, (title, ylabel)) in zip(axes, TITLES.items(), strict=True):
         plot_rates([rate for rate in rates if rate.quantity == name], ax=ax).set(title=title, ylabel=ylabel)
         if name.startswith("delta"):  # as tall as the other panels' ranges, so that noise does not look like a trend

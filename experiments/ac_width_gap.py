@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rate, fit_rates, plot_rates
-from ac_gq_jax.report import COLOURS, Description, panels, span, verdicts
+from ac_gq_jax.report import COLOURS, Description, label_curves, panels, span, verdicts
 
 from ._common import AC_CHOICES, Cases, pick
 
@@ -48,7 +48,7 @@ def _signed(case: xr.Dataset, name: str) -> tuple[Any, Any]:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, axes = panels(2, 2, height=4.0, width=4.6)
+    figure, axes = panels(2, 2)
     for name, ax, signed in zip(ERRORS, axes[:2], axes[2:], strict=True):
         plot_rates([rate for rate in rates if rate.quantity == f"{name}_gap"], ax=ax)
         for colour, marker, (label, case) in zip(COLOURS, "os", cases.items(), strict=False):
@@ -60,7 +60,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
             xscale="log", xlabel="width $m$", ylabel=rf"$\sqrt{{m}}\;\cdot$ mean of ${symbol}(m)-{symbol}(\infty)$"
         )
         signed.set_title("The signed mean, ±2 standard errors")
-        signed.legend()
+        label_curves(signed)
     return figure
 
 

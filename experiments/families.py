@@ -1,5 +1,6 @@
 """Both headline rates, on many MDPs drawn in advance."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -63,18 +64,18 @@ def _groups(rates: list[Rate]) -> dict[str, list[Rate]]:
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
     groups = _groups(rates)
-    figure, (ax,) = panels(1, 1, height=4.2, width=9)
+    figure, (ax,) = panels(1, 1, height=2.6, width=6.6)
     for place, some in enumerate(groups.values()):
         ordered = sorted(some, key=lambda rate: rate.slope)
         for x, rate in zip(place + np.linspace(-0.38, 0.38, len(some)), ordered, strict=True):
             colour = "grey" if rate.verdict == "inconclusive" else COLOURS[VERDICTS.index(str(rate.verdict))]
-            ax.vlines(x, rate.low, rate.high, color=colour, lw=1)
-            ax.plot(x, rate.slope, "ov^s"[VERDICTS.index(str(rate.verdict))], color=colour, ms=3.5, label=rate.verdict)
-    ax.axhline(-0.5, color="black", ls="--", lw=0.9)
-    ax.set_xticks(range(len(groups)), list(groups))
+            ax.vlines(x, rate.low, rate.high, color=colour, lw=0.7)
+            ax.plot(x, rate.slope, "ov^s"[VERDICTS.index(str(rate.verdict))], color=colour, ms=2.5, label=rate.verdict)
+    ax.axhline(-0.5, color="black", ls="--", lw=0.7, label="claimed")
+    ax.set_xticks(range(len(groups)), [re.sub(r"Δ_\w", r"$\g<0>$", words) for words in groups])
     ax.set(ylabel="slope, with its 95% interval", title="One mark for each MDP")
     marks = dict(zip(*ax.get_legend_handles_labels()[::-1], strict=True))
-    ax.legend(marks.values(), marks.keys())
+    figure.legend(marks.values(), marks.keys(), loc="outside lower center", ncols=len(marks))
     return figure
 
 

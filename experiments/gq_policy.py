@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
-from ac_gq_jax.report import COLOURS, Description, panels, plot_band, span, verdicts
+from ac_gq_jax.report import COLOURS, Description, label_curves, panels, plot_band, span, verdicts
 
 from ._common import GQ_CHOICES, Cases, half_decades, size, value_range
 
@@ -43,14 +43,14 @@ def _gained(case: xr.Dataset) -> xr.DataArray:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, (errors, values) = panels(1, 2, height=4.0, width=4.6)
+    figure, (errors, values) = panels(1, 2)
     plot_rates(rates, ax=errors).set_title("The rate")
     for colour, marker, (label, case) in zip(COLOURS, "os", cases.items(), strict=False):
         plot_band(case["horizon"], _gained(case), ax=values, color=colour, marker=marker, label=label)
     for level in (0, 1):
         values.axhline(level, color="black", ls=":", lw=0.9)
     values.set(xscale="log", xlabel="horizon $T$", ylabel="value: 0 is uniform, 1 is optimal", title="The policy")
-    values.legend()
+    label_curves(values)
     return figure
 
 

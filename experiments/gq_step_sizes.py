@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates
-from ac_gq_jax.report import COLOURS, Description, panels, verdicts
+from ac_gq_jax.report import COLOURS, Description, label_curves, panels, verdicts
 
 from ._common import GQ_CHOICES, Cases, half_decades, pick, settings, size
 
@@ -44,11 +44,10 @@ def _plot_slopes(ax: Axes, rates: list[Rate], x: Any, other: Any, name: str) -> 
         slope, low, high = np.array([(rate.slope, rate.low, rate.high) for rate in rates])[other == value].T
         shifted = x[other == value] + 0.01 * (place - (len(values) - 1) / 2)  # so that no mark hides another
         ax.errorbar(shifted, slope, [slope - low, high - slope], color=colour, fmt=marker, label=f"${name}={value:g}$")
-    ax.legend(loc="lower right")
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, (gradient, tracking) = panels(1, 2, height=3.8, width=4.8)
+    figure, (gradient, tracking) = panels(1, 2)
     a, b = _powers(cases)
     _plot_slopes(gradient, pick(rates, ERRORS[0]), a, b, "b")
     _plot_slopes(tracking, pick(rates, ERRORS[1]), b, a, "a")
@@ -56,12 +55,11 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     terms += [(tracking, (0.2, 0.5), (-0.2, -0.5), "$T^{-b}$: the noise in ω")]
     terms += [(tracking, (0.5, 0.8), (-0.5, -0.2), "$T^{b-1}$: the start of ω")]
     for ax, x, y, words in terms:
-        ax.plot(x, y, color="black", ls="--", lw=0.9)
-        rising, place = y[1] > y[0], 0.85 if y[1] > y[0] else 0.1
-        at = np.interp(place, (0, 1), x), np.interp(place, (0, 1), y)
-        ax.annotate(words, at, (-8 if rising else 8, 0), textcoords="offset points", ha="right" if rising else "left")
+        ax.plot(x, y, color="black", dashes=(4, 2) if y[1] > y[0] else (1.5, 1.5), lw=0.7, label=words)
     gradient.set(xlabel="$a$", ylabel="slope in $T$", title=r"$\|\nabla\, J\,\|^2$")
-    tracking.set(xlabel="$b$", ylabel="slope in $T$", title="The tracking error, which brings the other two terms")
+    tracking.set(xlabel="$b$", ylabel="slope in $T$", title="The tracking error, with the other two terms")
+    for ax in (gradient, tracking):
+        label_curves(ax)
     return figure
 
 

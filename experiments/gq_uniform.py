@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
-from ac_gq_jax.report import COLOURS, Description, panels, span, verdicts
+from ac_gq_jax.report import COLOURS, Description, label_curves, panels, span, verdicts
 
 from ._common import GQ_CHOICES, Cases, half_decades, pick, prediction_summary, size
 
@@ -40,7 +40,7 @@ def _slopes(x: Any, y: Any) -> tuple[Any, Any]:
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, (runs, whole, slopes) = panels(1, 3, height=4.2)
+    figure, (runs, whole, slopes) = panels(1, 3, width=2.25, height=2.5)
     plot_rates(pick(rates, ERROR), ax=runs).set_title("The runs")
     for colour, marker, rate in zip(COLOURS, "os", pick(rates, ERROR), strict=False):
         predicted = cases[rate.label + FAR][f"predicted_{ERROR}"]
@@ -50,9 +50,9 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
         slopes.semilogx(*_slopes(x, y), color=colour, lw=1)
         slopes.plot(*_slopes(rate.x, rate.mean), marker, color=colour)
     slopes.axhline(-0.5, color="black", ls="--", lw=0.9)
-    whole.set(xlabel="horizon $T$", ylabel=runs.get_ylabel(), title="Predicted (lines) and measured")
+    whole.set(xlabel="horizon $T$", ylabel=runs.get_ylabel(), title="With the prediction (lines)")
     slopes.set(xlabel="horizon $T$", ylabel="local slope", title="The approach to −½")
-    whole.legend()
+    label_curves(whole)
     return figure
 
 
