@@ -1,5 +1,6 @@
 """Actor-critic, Theorem 3.1 in T: Δ_V and Δ_Q fall as 1/√T."""
 
+from dataclasses import replace
 from typing import Any
 
 import xarray as xr
@@ -49,11 +50,12 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     for column, (label, kind) in zip(axes.reshape(3, 2).T, SAMPLINGS.items(), strict=True):
         for ax, error in zip(column, ERRORS, strict=False):
             controls = pick(rates, error, control=True) if kind == "markov" else []
-            plot_rates(pick(rates, error, label) + controls, ax=ax).set_title(f"{label} sampling")
+            by_depth = [
+                replace(rate, label=rate.label.removeprefix(f"{label}, ")) for rate in pick(rates, error, label)
+            ]
+            plot_rates(by_depth + controls, ax=ax).set_title(f"{label} sampling")
         for marker, left in zip("os^", _gap_left(cases[label]).transpose("depth", ...), strict=False):
-            plot_band(
-                left["horizon"], left, ax=column[2], marker=marker, label=f"{label}, depth={left['depth'].item():g}"
-            )
+            plot_band(left["horizon"], left, ax=column[2], marker=marker, label=f"depth={left['depth'].item():g}")
         if kind == "markov":
             left = _gap_left(cases[CONTROL])
             plot_band(

@@ -112,7 +112,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     axes[4].set(xscale="log", yscale="log", xlabel=r"$c$, in $\alpha=\beta=c/\sqrt{T}$", ylabel="time average of MSPBE")
     axes[4].set_title(f"On-policy, by step, at T={errors['horizon'].item():,.0f}")
     axes[5].set(xscale="log", xlabel="horizon $T$", ylabel="MSPBE over TD's", title="On-policy, at equal steps")
-    for ax in (axes[0], axes[4]):  # each also serves the panel on its right
+    for ax in (axes[1], axes[4]):  # each also serves the panel beside it
         label_curves(ax)
     return figure
 

@@ -88,6 +88,7 @@ def test_curves_apart_are_labelled_in_their_colour_and_those_that_coincide_in_a_
         assert labels[name].get_color() == line.get_color()
     assert labels["a"].get_position()[1] < labels["b"].get_position()[1]
     assert list(direct(plot_rates([rate("a"), rate("b", 1.01)]))) == ["claimed slope −0.50"]
+    assert list(direct(plot_rates(SCENES["apart"], colours=["red"]))) == ["claimed slope −0.50"]
 
 
 def test_each_claim_is_written_along_its_own_line():

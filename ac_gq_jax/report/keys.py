@@ -27,7 +27,8 @@ OVERHANG = 14.0  # points by which it grows for the sake of a label
 class Keys(Legend):
     """It is arranged when drawn, so later curves, limits and sizes count. Once a user moves it, it is a plain legend.
 
-    Coloured curves are all labelled directly or none is. Black and grey ones are references, each judged alone.
+    Coloured curves are all labelled directly or, as when two share a colour, none is. Black and grey ones are
+    references, each judged alone.
     """
 
     def __init__(self, ax: Axes, handles: Sequence[Any], under: Transform, ncols: int = 1) -> None:
@@ -118,7 +119,9 @@ class Keys(Legend):
         lines = {at: curve for at, curve in enumerate(self._curves) if isinstance(curve, Line2D)}
         references = [[at] for at, line in lines.items() if _is_reference(line)]
         spots: dict[int, Spot] = {}
-        for group in (*references, [at for at in lines if [at] not in references]):
+        coloured = [at for at in lines if [at] not in references]
+        distinct = len({to_rgb(lines[at].get_color()) for at in coloured}) == len(coloured)
+        for group in (*references, coloured if distinct else []):
             spots |= self._spots(group, spots, panel, renderer, OVERHANG * may_widen)
         self._show({at: self._written(at, spot, panel) for at, spot in spots.items()})
         self.crowded = False
