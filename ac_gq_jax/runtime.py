@@ -24,13 +24,13 @@ def tested_jaxlib() -> bool:
     return version("jaxlib").startswith(TESTED_JAXLIB)
 
 
-def cpu_options(level: int = 2, *, long_arrays: bool = False) -> dict[str, Any]:
+def cpu_options(*, brief: bool = False, long_arrays: bool = False) -> dict[str, Any]:
     """Return XLA's options for one of our CPU programs. They change nothing outside it.
 
-    Optimisation `level` 1 is for a brief program. Level 0 compiles in half the time and runs ten times as long.
-    Level 3 would unroll a loop over 20 runs, which level 2 vectorises.
+    A `brief` program runs for less time than careful compilation would take.
     """
-    options: dict[str, Any] = {"xla_backend_optimization_level": level}
+    # Level 3 unrolls a loop over 20 runs, which level 2 vectorises. Level 0 rounds normal draws differently.
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1 if brief else 2}
     # The older code generator takes half the time, but does not vectorise an array's update in place.
     if version("jaxlib").startswith("0.10.") and not long_arrays:
         options |= {"xla_cpu_use_fusion_emitters": False}

@@ -13,7 +13,7 @@ from ._common import AC_CHOICES, Cases, half_decades, mark_values, pick, size, v
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": (100, 300), "seeds": 2},
     "quick": {"horizons": half_decades(3, 4.5), "seeds": 16},
-    "full": {"horizons": half_decades(3, 5), "seeds": 32},
+    "full": {"horizons": half_decades(4, 6), "seeds": 16},
 }
 READINGS: dict[str, dict[str, Any]] = {
     "our default": {},

@@ -17,7 +17,7 @@ from ._common import AC_CHOICES, Cases, half_decades, mark_values, pick, size, v
 PROFILES = {
     "smoke": (300, 1, half_decades(2, 3)),
     "quick": (10_000, 4, half_decades(3, 4.5)),
-    "full": (100_000, 8, half_decades(3, 5)),
+    "full": (100_000, 8, half_decades(4.5, 6.5)),
 }
 ALPHAS, BETAS = (0.1, 1, 10, 100), (0.3, 1, 3, 10, 30)
 PAIRS: dict[str, dict[str, Any]] = {"α=β=1/√T": {"beta": 1}, "α=1/√T, β=10/√T": {"beta": 10}}
@@ -32,7 +32,7 @@ def run(profile: str) -> Cases:
     horizon, seeds, horizons = PROFILES[profile]
     cases = {"map": ac_gq.run("ac", alpha=ALPHAS, beta=BETAS, horizons=horizon, seeds=seeds)}
     return cases | {
-        label: ac_gq.run("ac", horizons=horizons, seeds=4 * seeds, **steps) for label, steps in PAIRS.items()
+        label: ac_gq.run("ac", horizons=horizons, seeds=min(4 * seeds, 16), **steps) for label, steps in PAIRS.items()
     }
 
 

@@ -15,10 +15,10 @@ from ._common import AC_CHOICES, Cases, pick
 # depth: (widths, seeds)
 PROFILES: dict[str, dict[int, tuple[tuple[int, ...], int]]] = {
     "smoke": {1: ((8, 16, 32, 64), 4)},
-    "quick": {1: ((64, 128, 256, 512, 1024), 24), 2: ((8, 16, 32, 64, 128), 24)},
-    "full": {1: ((64, 128, 256, 512, 1024, 2048, 4096), 96), 2: ((16, 32, 64, 128, 256, 512), 64)},
+    "quick": {1: ((32, 128, 512, 2048), 64), 2: ((16, 32, 64, 128), 32)},
+    "full": {1: ((64, 128, 256, 512, 1024, 2048, 4096), 192), 2: ((64, 128, 256, 512, 1024), 192)},
 }
-SETTINGS: dict[str, Any] = {"horizons": 1000, "records": 64, "sampling": "mean", "width_gap": True}
+SETTINGS: dict[str, Any] = {"horizons": 200, "records": 32, "sampling": "mean", "width_gap": True}
 ERRORS = {"delta_v": "Δ_V", "delta_q": "Δ_Q"}
 
 

@@ -12,7 +12,7 @@ from ac_gq_jax.report import COLOURS, Description, panels, span
 
 from ._common import AC_CHOICES, GQ_CHOICES, Cases, half_decades, pick, size
 
-GAP: dict[str, Any] = {"depth": 1, "horizons": 1000, "records": 31, "kernel_gap": True}
+GAP: dict[str, Any] = {"depth": 1, "horizons": 200, "records": 32, "sampling": "mean", "width_gap": True}
 # how many MDPs, and the settings of each sweep
 PROFILES: dict[str, tuple[int, dict[str, dict[str, Any]]]] = {
     "smoke": (2, {"gq": {"horizons": half_decades(2, 3.5), "seeds": 16}}),
@@ -27,8 +27,8 @@ PROFILES: dict[str, tuple[int, dict[str, dict[str, Any]]]] = {
         20,
         {
             "gq": {"horizons": half_decades(4, 6), "seeds": 16, "records": 64},
-            "ac": {"horizons": half_decades(3, 5), "records": 64, "depth": 1},
-            "ac, by width": GAP | {"widths": (64, 256, 1024, 4096), "seeds": 32},
+            "ac": {"horizons": half_decades(4, 6), "records": 64, "depth": 1},
+            "ac, by width": GAP | {"widths": (32, 128, 512, 2048), "seeds": 192},
         },
     ),
 }
@@ -36,7 +36,7 @@ PROFILES: dict[str, tuple[int, dict[str, dict[str, Any]]]] = {
 JUDGED = {
     "gq": ("horizon", {"grad_norm_sq": "‖∇J‖² in T", "tracking_error": "‖ω − ω*‖² in T"}),
     "ac": ("horizon", {"delta_v": "Δ_V in T", "delta_q": "Δ_Q in T"}),
-    "ac, by width": ("width", {"kernel_gap": "the kernel gap in m"}),
+    "ac, by width": ("width", {"delta_v_gap": "Δ_V's gap in m", "delta_q_gap": "Δ_Q's gap in m"}),
 }
 WORDS = {name: words for _, some in JUDGED.values() for name, words in some.items()}
 VERDICTS = ("tight", "slower", "faster", "inconclusive")
@@ -91,7 +91,8 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         claim="Each rate holds on every MDP that meets the assumptions, and not on one instance alone.",
         settings=f"The Garnets and features of seeds 1 to {count}. "
         + " ".join(f"{label}: {size(case)}." for label, case in cases.items())
-        + f" In the full profile the critic has depth 1. {GQ_CHOICES} {AC_CHOICES}",
+        + f" In the full profile the critic has depth 1, and the gaps are those of ac-width-gap. "
+        f"{GQ_CHOICES} {AC_CHOICES}",
         seen=f"Of {count} MDPs, the number that are tight is "
         + ", ".join(f"{row['tight']} for {row['rate']}" for row in table)
         + f". Fits that are slower than claimed: {sum(int(row['slower']) for row in table)}.",

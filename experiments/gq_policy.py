@@ -14,7 +14,7 @@ from ._common import GQ_CHOICES, Cases, half_decades, size, value_range
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": half_decades(2, 3.5), "seeds": 16},
     "quick": {"horizons": half_decades(3.5, 5.5), "seeds": 16},
-    "full": {"horizons": half_decades(4, 6.5), "seeds": 32},
+    "full": {"horizons": half_decades(5.5, 7.5), "seeds": 16},
 }
 TABULAR = {
     "mdp": "garnet:4,3,3",

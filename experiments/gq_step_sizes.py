@@ -17,16 +17,16 @@ PROFILES: dict[str, dict[str, Any]] = {
     "quick": {"horizons": half_decades(3, 5), "seeds": 16},
     "full": {"horizons": half_decades(3, 6), "seeds": 32},
 }
+LATE = {"horizons": half_decades(5, 7)}  # the noise's term T^−b takes over late
 # a: the values of b, which the theorem needs to be at most a
 GRID = {0.5: (0.25, 0.5), 0.625: (0.25, 0.5), 0.75: (0.25, 0.5, 0.75), 1.0: (0.25, 0.5, 0.75)}
 ERRORS = ("grad_norm_sq", "tracking_error")
 
 
 def run(profile: str) -> Cases:
+    options = {b: PROFILES[profile] | (LATE if (profile, b) == ("full", 0.25) else {}) for b in GRID[1.0]}
     return {
-        f"a={a:g}, b={b:g}": ac_gq.run("gq", alpha_power=a, beta_power=b, **PROFILES[profile])
-        for a in GRID
-        for b in GRID[a]
+        f"a={a:g}, b={b:g}": ac_gq.run("gq", alpha_power=a, beta_power=b, **options[b]) for a in GRID for b in GRID[a]
     }
 
 
@@ -75,7 +75,8 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     return Description(
         claim="For ½≤a≤1 and 0<b≤a, the mean of ‖∇J‖² is O(T^(a−1) + T^(b−1) + T^−b), up to log T. At a=1 that "
         "promises no decay. The last two terms enter through the tracking error (Lemma 5).",
-        settings=f"G(10,5,10,5), Markov sampling, {size(next(iter(cases.values())))}. {GQ_CHOICES}",
+        settings=f"G(10,5,10,5), Markov sampling, {size(cases['a=0.5, b=0.5'])}. At b=0.25, "
+        f"{size(cases['a=0.5, b=0.25'])}. {GQ_CHOICES}",
         seen=f"‖∇J‖² at {tally(gradient, 'a', a)}. Whatever b is, each of these slopes is within "
         f"{max(abs(rate.slope - (at - 1)) for rate, at in zip(gradient, a, strict=True)):.2f} of a−1, the first "
         f"term's. The tracking error at {tally(tracking, 'b', b)}. Below b=½ its claim is −b, and above it b−1.",

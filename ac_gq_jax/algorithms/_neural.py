@@ -27,6 +27,7 @@ from ac_gq_jax.setting import Option, Values
 from ac_gq_jax.sweep.settings import ONE_SAMPLE_CONSTANT_STEPS, RUN, powers
 
 COMPILE_NANOSECONDS = 5e9
+MEAN_STEP = 30  # sampled steps that one mean step costs, on a small MDP
 MAX_WIDTH, MAX_DEPTH, MAX_INNER_STEPS = 2**16, 32, 10**6
 
 _network = (lambda values: values["critic"] == "network", "--critic network")
@@ -84,7 +85,8 @@ def derive(cells: list[Values]) -> list[Values]:
     ticks: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     for cell in cells:
         if cell["critic"] == "network" and cell["width"] < math.inf:
-            ticks[cell["depth"]][cell["width"]] += cell["seeds"] * cell["horizon"] * cell["inner_steps"]
+            each = cell["inner_steps"] * (MEAN_STEP if cell["sampling"] == "mean" else 1)
+            ticks[cell["depth"]][cell["width"]] += cell["seeds"] * cell["horizon"] * each
     sizes = {depth: _sizes(depth, list(by_width), max(by_width.values())) for depth, by_width in ticks.items()}
     return [
         {

@@ -194,7 +194,7 @@ def _blank_starts(bound: Bound, lane: Lane) -> Params:
     return jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape), leaf.dtype), shapes)
 
 
-@partial(jax.jit, static_argnums=2, compiler_options=cpu_options(1))
+@partial(jax.jit, static_argnums=2, compiler_options=cpu_options(brief=True))
 def _draw_starts(bound: Bound, lane: Lane, live: tuple[int, ...]) -> list[Array]:
     keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), DRAWN_STARTS)
     leaves = jax.tree.leaves(jax.vmap(partial(bound.first_params, lane))(keys))

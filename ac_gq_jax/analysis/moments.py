@@ -175,7 +175,7 @@ def has_form(posed: Posed) -> tuple[bool, dict[str, bool]]:
     return jax.device_get(_has_form(posed.dynamics, points * np.repeat(SCALES, 2)[:, None]))
 
 
-@partial(jax.jit, compiler_options=cpu_options(1))
+@partial(jax.jit, compiler_options=cpu_options(brief=True))
 def _has_form(dynamics: Dynamics, points: Array) -> tuple[Array, dict[str, Array]]:
     """An affine function has no second differences, and a quadratic one no third. Try lines through these points."""
 
@@ -208,7 +208,7 @@ def predict(posed: Posed, *, last: bool) -> Exact:
     return Exact({name: shares(paths[name], totals[name]) for name in totals}, float(growth))
 
 
-@partial(jax.jit, static_argnums=(2, 3), compiler_options=cpu_options(1))
+@partial(jax.jit, static_argnums=(2, 3), compiler_options=cpu_options(brief=True))
 def _solve(dynamics: Dynamics, start: Array, last: bool, noiseless: bool) -> tuple[dict, dict, Array]:
     """Moments are taken about the mean update's fixed point, where small errors lose no digits."""
     mean = mean_chain(dynamics, make_chain(dynamics, start)).steps[0]

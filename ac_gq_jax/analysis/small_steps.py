@@ -276,6 +276,6 @@ def _shares(dynamics: Dynamics, centres: Array, points: Array) -> dict[str, Arra
     return {name: jnp.array(parts) / len(centres) for name, parts in shares.items()}
 
 
-@partial(jax.jit, compiler_options=cpu_options(1))
+@partial(jax.jit, compiler_options=cpu_options(brief=True))
 def _outside(dynamics: Dynamics, points: Array) -> Array:
     return jax.vmap(dynamics.is_outside)(points.reshape(-1, points.shape[-1]))

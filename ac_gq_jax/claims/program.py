@@ -25,7 +25,7 @@ def on_host() -> Iterator[None]:
 
 def quick_jit(function: Callable) -> Callable:
     """Return `jax.jit` of a function that runs too briefly to repay careful compilation."""
-    return jax.jit(function, compiler_options=cpu_options(1))
+    return jax.jit(function, compiler_options=cpu_options(brief=True))
 
 
 def batched(function: Callable, jaxpr: Jaxpr, batch: int) -> Callable[[Any], Any]:

@@ -59,7 +59,7 @@ def _law_change(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, A
     return law, jnp.linalg.solve((matrix + law).T, -dot(law, change))
 
 
-_on_host = jax.jit(chain_law, compiler_options=cpu_options(1))
+_on_host = jax.jit(chain_law, compiler_options=cpu_options(brief=True))
 
 
 def _eliminate(chain: Array, count: int) -> tuple[Array, Array]:

@@ -58,7 +58,7 @@ THEOREMS = (
             "in T, depths 1 to 3": ("ac-rate", ERRORS, "horizon"),
             "in T, on other random MDPs": ("families", ERRORS, "horizon"),
             "in m, the width's own share": ("ac-width-gap", GAPS, "width"),
-            "in m, the critic alone, on other MDPs": ("families", ("kernel_gap",), "width"),
+            "in m, on other random MDPs": ("families", GAPS, "width"),
         },
     ),
 )

@@ -25,7 +25,6 @@ CALL_SECONDS = 1.0  # between two looks at the clock, the progress bar and Ctrl-
 FIRST_STRIDE = 64  # ticks
 MEASURED_TOGETHER = 16  # calls, so that the referee's batches are full
 WORKING_COPIES = 4  # of a state, while a program runs
-SMALL_STATE = 2**16  # bytes. Such a start takes less time than optimising its program would
 
 Arrays = dict[str, NDArray]
 
@@ -103,8 +102,7 @@ class _Runner:
         self.engine = devices.place(job.engine, mesh, split=False)
         self.referee = jax.device_put(job.referee, devices.host())
         self.stride = FIRST_STRIDE  # ticks in one call
-        hints = {"small_start": _bytes(job.shapes()[0]) <= SMALL_STATE, "long_arrays": job.engine.has_long_arrays()}
-        self.start, self.advance = programs.programs(mesh, **hints)
+        self.start, self.advance = programs.programs(mesh, job.engine.has_long_arrays())
 
     def run(self, first: int, size: int, key: str) -> Arrays:
         job, real = self.job, min(size, len(self.job.names) - first)

@@ -81,13 +81,13 @@ def _run_ticks(engine: Engine, lane: Lane, noise: Any, tick: Array, end: Array, 
 
 
 @cache
-def programs(mesh: Mesh, *, small_start: bool = False, long_arrays: bool = False) -> tuple[Any, Any]:
-    """Return `start` and `advance`, mapped over runs and sharded over the devices. The flags guide the compiler."""
+def programs(mesh: Mesh, long_arrays: bool = False) -> tuple[Any, Any]:
+    """Return `start` and `advance`, mapped over runs and sharded over the devices."""
     on_cpu = mesh.devices.flat[0].platform == "cpu"
     first = _spread(lambda _, *arguments: start(*arguments), mesh, (None, 0, 0))
     later = _spread(advance, mesh, (None, 0, 0, 0, None, None, None))
     return (
-        jax.jit(first, compiler_options=cpu_options(0 if small_start else 1) if on_cpu else None),
+        jax.jit(first, compiler_options=cpu_options(brief=True) if on_cpu else None),
         jax.jit(later, compiler_options=cpu_options(long_arrays=long_arrays) if on_cpu else None),
     )
 
