@@ -85,6 +85,9 @@ def worst(
 
     `settings` are those of `run`, such as the ratio of two steps. `on_policy` ties the target policy to the behaviour.
     What is found is confirmed by running the rule.
+
+    >>> worst("td", states=1, features=1).diverges
+    True
     """
     sizes, seed = checked_sizes(states, actions, features, gamma), whole("seed", seed, 0)
     with on_host():

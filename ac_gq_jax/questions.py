@@ -14,6 +14,9 @@ def check_claims(*ids: str, **settings: Any) -> list[dict]:
     """Check the papers' numbered claims, or those named, and return what `ac-gq claims --json` prints.
 
     `settings` are that command's flags, with underscores.
+
+    >>> [claim["verdict"] for claim in check_claims("gq.lemma-2")]
+    ['refuted']
     """
     parsed = parse_settings(CLAIMS, settings)
     if parsed["mdp"] is None:

@@ -64,6 +64,15 @@ class Rule:
         policy: (task, params, state) -> probabilities of actions, if the rule chooses its own.
         defaults: other defaults for the settings of `run`, such as an MDP. One may be a function of the others.
         fallbacks: the `gamma` and `features` for an MDP that has none of its own.
+
+    >>> from ac_gq_jax import run
+    >>> shrink = Rule(
+    ...     start=lambda task, key: {"x": 1.0},
+    ...     update=lambda task, params, sample: {"x": -params["x"]},
+    ...     errors=lambda task, params: {"size": abs(params["x"])},
+    ... )
+    >>> run(shrink, alpha=0.5, alpha_power=0, horizons=3, seeds=1)["final_size"].item()
+    0.125
     """
 
     start: Callable[[Task, Array], Params]

@@ -39,9 +39,12 @@ def test_the_generated_pages_are_current():
         assert (ROOT / "docs" / page).read_text(encoding="utf-8") == write(), "run `make docs`"
 
 
-@pytest.mark.parametrize("module", ["runs", "analysis.judge", "mdp.targets"])
+WITH_EXAMPLES = [path for path in sorted(ROOT.glob("ac_gq_jax/**/*.py")) if b">>> " in path.read_bytes()]
+
+
+@pytest.mark.parametrize("module", [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in WITH_EXAMPLES])
 def test_docstring_examples_run(module):
-    failed, tried = doctest.testmod(importlib.import_module(f"ac_gq_jax.{module}"))
+    failed, tried = doctest.testmod(importlib.import_module(module))
     assert tried and not failed
 
 

@@ -19,6 +19,7 @@ from ac_gq_jax.store import checkpoints, results
 from ac_gq_jax.sweep import devices, driver, programs
 from ac_gq_jax.sweep.lanes import MIN_RUNS
 from ac_gq_jax.sweep.strata import strata
+from ac_gq_jax.tracing import trace
 
 
 def _tabular(task, params, x):
@@ -32,6 +33,12 @@ TABLE = Rule(
     update=_tabular,
     residuals=lambda task, params: {"size": params["q"]},
     memory="sums",
+)
+MASKED = Rule(
+    prepare=lambda task: np.where(np.eye(4, 3), -np.inf, np.arange(12.0).reshape(4, 3)),
+    start=lambda task, key: {"x": jnp.zeros(3)},
+    update=lambda task, params, x: {"x": jax.nn.softmax(task.solved[x.next_state]) - params["x"]},
+    residuals=lambda task, params: {"size": params["x"]},
 )
 
 
@@ -94,8 +101,9 @@ def test_runs_side_by_side_equal_runs_alone(monkeypatch):
         (f"{ROOT}/examples/td_lambda.py:TD", {"alpha_decay": 0.6, "alpha": 0.3}),
         (f"{ROOT}/examples/q_learning.py:Q", {}),
         (TABLE, {}),
+        (MASKED, {}),
     ],
-    ids=lambda value: "table" if value is TABLE else str(value)[-24:],
+    ids=lambda value: "own" if isinstance(value, Rule) else str(value)[-24:],
 )
 def test_runs_on_the_last_axis_equal_runs_alone(monkeypatch, rule, options):
     found = []
@@ -104,6 +112,24 @@ def test_runs_on_the_last_axis_equal_runs_alone(monkeypatch, rule, options):
         found.append(run(rule, mdp=untidy(0), horizons=600, seeds=5, **options))
     assert_same(*found)
     assert (found[1]["projected_share"] > 0).any() == ("radius" in options)
+
+
+def test_mean_runs_that_solve_side_by_side_equal_runs_alone(x64):
+    options = {"sampling": "mean", "widths": 8, "depth": 1, "horizons": 20, "dtype": "float64"}
+    mesh = devices.all_devices()
+    assert driver.batch_size(first_job("ac", seeds=16 * mesh.size, **options)[1], mesh) == 16 * mesh.size
+    assert_same(run("ac", seeds=2, **options), run("ac", seeds=16 * mesh.size, **options).isel(seed=slice(2)))
+
+
+def test_a_trace_holds_each_operation_once_but_every_effect():
+    def twice(x):
+        jax.debug.print("{}", x), jax.debug.print("{}", x)
+        return jnp.exp(2 * x), jnp.exp(2 * x), jnp.exp(3 * x)
+
+    traced = trace(twice, np.float32(1))
+    assert [one.primitive.name for one in traced.operations].count("exp") == 2
+    assert sum(not one.outputs for one in traced.operations) == 2
+    assert traced.results[0] == traced.results[1] != traced.results[2]
 
 
 @pytest.mark.parametrize("family", ["gq", "ac"])

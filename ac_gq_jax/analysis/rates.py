@@ -118,6 +118,11 @@ def fit_rate(
     `errors` has the dimensions `along` and `seed`. A seed with a NaN or infinite error counts as diverged.
     `prediction` is the predicted error along the same coordinate, best to far beyond the errors. The reason quotes it
     while the curve is still bending, and the verdict never depends on it.
+
+    >>> horizons, noise = np.geomspace(1e3, 1e6, 7), np.random.default_rng(0).lognormal(0, 0.1, (7, 40))
+    >>> errors = xr.DataArray(noise / horizons[:, None] ** 0.5, {"horizon": horizons}, ("horizon", "seed"))
+    >>> fit_rate(errors, claimed=-0.5).verdict, fit_rate(errors, claimed=-1).verdict
+    ('tight', 'slower')
     """
     x, y = _points(errors, along)
     predicted = None if prediction is None else _predicted_points(prediction, along)

@@ -47,6 +47,9 @@ def falsify(
 
     `bound(x)` returns `left, right`, and claims that left ≤ right. A third value says when its hypotheses hold.
     `gamma=(low, high)` searches the discount too. A refutation comes with as few states and digits as will do.
+
+    >>> falsify(lambda x: (x.reward.sum(), 1.0), states=1).verdict  # two rewards in [0, 1]
+    'refuted'
     """
     if not callable(bound):
         raise InputError(f"A bound must be a function of x that returns two sides, but is a {type(bound).__name__}.")
