@@ -16,12 +16,14 @@ class Theory(NamedTuple):
         batch: how many samples one update averages.
         starts: (task) -> equally likely params, stacked, in place of draws of `start`.
         outside: (task, params, radius) -> whether the projection would act, from what the errors read alone.
+        spent: the static settings that only `prepare` reads, so that their values can share programs.
     """
 
     settings: Values
     batch: float = 1
     starts: Callable[[Any], Any] | None = None
     outside: Callable[[Any, Any, Any], Any] | None = None
+    spent: tuple[str, ...] = ()
 
 
 class Caveat(NamedTuple):

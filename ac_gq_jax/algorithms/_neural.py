@@ -137,6 +137,7 @@ def theory(settings: Values) -> Theory:
         {"width": math.inf, "radius_power": 0.0, "kernel_gap": False, "width_gap": False},
         starts=_first_tables,
         outside=_outside,
+        spent=("depth", "activation"),
     )
 
 

@@ -1,7 +1,7 @@
 """A rule as the predictor sees it: an update x ← x + S·u(x, sample) on a flat vector."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -155,7 +155,8 @@ class Posed(NamedTuple):
 
 def pose(cell: Cell, theory: Theory) -> Posed:
     """Return a cell's problem, or raise NotPredictable."""
-    bound, sampling = cell.bound, cell.settings["sampling"]
+    static = tuple(item for item in cell.bound.program.static if item[0] not in theory.spent)
+    bound, sampling = replace(cell.bound, program=replace(cell.bound.program, static=static)), cell.settings["sampling"]
     if sampling == "synchronous":
         raise NotPredictable("it does not cover synchronous sampling")
     law = make_law(bound, cell.lane, "iid" if sampling == "mean" else sampling)

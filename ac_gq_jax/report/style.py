@@ -7,7 +7,6 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -66,7 +65,7 @@ class PaperFigure(Figure):
 
     def savefig(self, fname: Any, **options: Any) -> None:
         # PdfPages embeds its fonts later, on closing, and text encoded for another type would be garbled.
-        with mpl.rc_context(_look() | ({} if isinstance(fname, PdfPages) else FONTS)):
+        with mpl.rc_context(_look() | ({} if hasattr(fname, "get_pagecount") else FONTS)):
             super().savefig(fname, **options)
 
 
