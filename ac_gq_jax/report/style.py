@@ -64,7 +64,7 @@ class PaperFigure(Figure):
     """A figure that keeps our look and embeds TrueType fonts, whoever saves it."""
 
     def savefig(self, fname: Any, **options: Any) -> None:
-        # PdfPages embeds its fonts later, on closing, and text encoded for another type would be garbled.
+        # PdfPages (slow to import) embeds its fonts on closing, and text encoded for another type would be garbled.
         with mpl.rc_context(_look() | ({} if hasattr(fname, "get_pagecount") else FONTS)):
             super().savefig(fname, **options)
 
