@@ -11,17 +11,17 @@ from ac_gq_jax.report import Description, label_curves, panels, plot_band, span,
 
 from ._common import AC_CHOICES, Cases, late_mean, mark_values, size
 
+RADII = (0.5, 1, 2, 3, 4, 6, 10, 30)  # ε falls fastest between 4 and 6
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": 300, "seeds": 2, "records": 16},
     "quick": {"horizons": 10_000, "seeds": 16, "records": 31},
-    "full": {"horizons": 100_000, "seeds": 16, "records": 63},
+    "full": {"horizons": 100_000, "seeds": 16, "records": 63, "radius": sorted([*RADII, 4.5, 5, 5.5])},
 }
-RADII = (0.5, 1, 2, 3, 4, 6, 10, 30)
 DOMINATES = 3  # ε's term counts where the error is this many times the largest ball's
 
 
 def run(profile: str) -> Cases:
-    return {"radius": ac_gq.run("ac", radius=RADII, epsilon=True, **PROFILES[profile]).squeeze(["width"])}
+    return {"radius": ac_gq.run("ac", epsilon=True, **({"radius": RADII} | PROFILES[profile])).squeeze(["width"])}
 
 
 def _floor(case: xr.Dataset) -> xr.DataArray:

@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from ac_gq_jax.analysis.rates import Rate, Rates, fit_rate
-from ac_gq_jax.analysis.verdicts import MIN_SEEDS
+from ac_gq_jax.analysis.verdicts import MIN_SEEDS, TOLERANCE
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.store.upgrades import upgrade
 
@@ -214,9 +214,9 @@ def _with_caveats(rate: Rate, cell: xr.Dataset, caveats: list) -> Rate:
             return rate.undecided(
                 f"a time average from {int(records.max())} records is too coarse: use at least {MIN_RECORDS}"
             )
-    slow = rate.verdict in ("slower", "inconclusive") and not any(
-        why in rate.reason for why in ("still steepening", "forgotten")
-    )
+    # A curve that is still flat is on its floor, however it bends.
+    leaving = any(why in rate.reason for why in ("still steepening", "forgotten")) and rate.late < -TOLERANCE
+    slow = rate.verdict in ("slower", "inconclusive") and not leaving
     for variable, errors, reason in caveats:
         if slow and rate.quantity.removeprefix("final_") in errors and variable in cell and (cell[variable] == 1).any():
             return rate.undecided(reason)
