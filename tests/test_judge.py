@@ -31,6 +31,14 @@ def test_a_run_held_up_by_its_projection_or_by_epsilon_is_inconclusive(caplog):
     assert rate.verdict == "inconclusive" and "ε" in rate.reason
 
 
+@pytest.mark.parametrize(("turn", "named"), [(3e4, True), (3e2, False)])
+def test_epsilon_is_named_while_a_steepening_curve_is_still_flat(turn, named):
+    result = run("ac", horizons=[300, 1000, 3000, 10000], critic="linear", features="gaussian:2", epsilon=True)
+    result["delta_q"] = (1 + 1e-3 * result["delta_q"]) * (1 + result["horizon"] / turn) ** -0.5
+    [rate] = fit_rates(result, "delta_q")
+    assert rate.verdict == "inconclusive" and ("ε" in rate.reason) == named, rate.reason
+
+
 def test_values_beyond_a_tanh_critic_are_named(caplog):
     result = run("ac", horizons=300, seeds=2, reward_range=(10, 20))
     assert "at any radius" in caplog.text and "Try --radius" not in caplog.text and not result["expressive"].any()
