@@ -69,9 +69,9 @@ def second_core() -> None:
 
 
 def memory() -> None:
-    for name, changes in ({"base": {}} | TENFOLD).items():
-        flags = " ".join(f"{flag} {value}" for flag, value in (BASE | changes).items())
-        print(f"{'10 × ' * bool(changes) + name:14} {least([(sweep(f'gq {flags}'), 2)], 2)[0].megabytes:6.0f} MB")
+    for name in ("base", *TENFOLD):
+        flags = " ".join(f"{flag} {value}" for flag, value in (BASE | TENFOLD.get(name, {})).items())
+        print(f"{'10 × ' * (name in TENFOLD) + name:14} {least([(sweep(f'gq {flags}'), 2)], 2)[0].megabytes:6.0f} MB")
 
 
 if __name__ == "__main__":

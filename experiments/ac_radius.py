@@ -21,7 +21,8 @@ DOMINATES = 3  # ε's term counts where the error is this many times the largest
 
 
 def run(profile: str) -> Cases:
-    return {"radius": ac_gq.run("ac", epsilon=True, **({"radius": RADII} | PROFILES[profile])).squeeze(["width"])}
+    options: dict[str, Any] = {"radius": RADII} | PROFILES[profile]
+    return {"radius": ac_gq.run("ac", epsilon=True, **options).squeeze(["width"])}
 
 
 def _floor(case: xr.Dataset) -> xr.DataArray:

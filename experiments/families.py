@@ -46,7 +46,8 @@ def run(profile: str) -> Cases:
     """Seed 0 is the other experiments' MDP, so these are the next ones."""
     count, sweeps = PROFILES[profile]
     cases = {label: ac_gq.run(label[:2], mdp_seed=range(1, count + 1), **options) for label, options in sweeps.items()}
-    return {label: case.drop_dims("record") for label, case in cases.items()}
+    large = ["final_theta", "output_theta", "final_q_star"]  # stacked with the other sweeps', they would take gigabytes
+    return {label: case.drop_dims("record").drop_vars(large, errors="ignore") for label, case in cases.items()}
 
 
 def judge(cases: Cases) -> list[Rate]:

@@ -17,7 +17,7 @@ PROFILES: dict[str, dict[str, Any]] = {
     "quick": {"horizons": half_decades(3, 5), "seeds": 16},
     "full": {"horizons": half_decades(3, 6), "seeds": 32},
 }
-LATE = {"horizons": half_decades(5, 7)}  # the noise's term T^−b takes over late
+LATE: dict[str, Any] = {"horizons": half_decades(5, 7)}  # the term T^−b takes over late
 # a: the values of b, which the theorem needs to be at most a
 GRID = {0.5: (0.25, 0.5), 0.625: (0.25, 0.5), 0.75: (0.25, 0.5, 0.75), 1.0: (0.25, 0.5, 0.75)}
 ERRORS = ("grad_norm_sq", "tracking_error")
