@@ -106,7 +106,8 @@ def q_value(critic: Critic, weights: Layers, state: ArrayLike, action: ArrayLike
 def q_table(critic: Critic, weights: Layers) -> Table:
     """Return Q(w) for every pair."""
     rows = critic.inputs.reshape(-1, critic.inputs.shape[-1])  # with three axes, the backward pass would transpose
-    return _output(critic, weights, rows).reshape(critic.inputs.shape[:-1])
+    values = _output(critic, weights, rows)
+    return values.reshape(critic.inputs.shape[:-1] + values.shape[1:])  # a matrix as the head gives many outputs
 
 
 def _output(critic: Critic, weights: Layers, x: Array) -> Array:
