@@ -1,5 +1,6 @@
 import json
 import re
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.signal import lfilter
 from support import untidy
 
 from ac_gq_jax import Rule, fit_rates, plot, predict, run
+from ac_gq_jax.algorithms._neural import _first_tables
 from ac_gq_jax.analysis import moments
 from ac_gq_jax.analysis.small_steps import MAX_SIZE
 from ac_gq_jax.analysis.spread import gaussian_nodes
@@ -202,3 +204,15 @@ def test_the_command(tmp_path, capsys):
     assert main(words) == 0 and re.search(r"1e\+15 +\S+ +-0.500", capsys.readouterr().out)
     assert main(words) == 0 and not plot(tmp_path)["failed"] and (tmp_path / "p.svg").exists()
     assert main(["run", "td", *words[-2:]]) == 2
+
+
+def test_rounding_does_not_turn_the_first_tables():
+    """One-hot inputs give a covariance with equal eigenvalues, whose axes differ from one machine to the next."""
+
+    def tables(root):
+        kernel, actor = SimpleNamespace(root=root), SimpleNamespace(initial=np.zeros((5, 3)))
+        return _first_tables(SimpleNamespace(solved=SimpleNamespace(kernel=kernel, actor=actor)))["critic"].q
+
+    root, rounding = np.eye(15) + 0.1, 1e-15 * np.random.default_rng(0).standard_normal((15, 15))
+    np.testing.assert_allclose(tables(root + rounding), tables(root), atol=1e-12)
+    np.testing.assert_allclose(np.cov(tables(root).T, ddof=0), root @ root.T, atol=1e-12)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from scipy.linalg import hadamard
+from scipy.linalg import hadamard, polar
 
 from ac_gq_jax.actor_critic.fast_critics import make_network_critic, network_nanoseconds
 from ac_gq_jax.actor_critic.loop import ActorCritic
@@ -151,9 +151,9 @@ def _first_tables(task: Task) -> Params:
     """Return tables whose first three moments are those of the Gaussian process, so that nothing is sampled."""
     root = task.solved.kernel.root
     signs = hadamard(1 << (root.shape[1] - 1).bit_length())[:, : root.shape[1]]
-    # Along its principal axes the draws look Gaussian at each pair; along the pairs they would be two-valued.
-    axes, lengths, _ = np.linalg.svd(root, full_matrices=False)
-    q: Any = np.unique(np.vstack([signs, -signs]) @ (axes * lengths).T + 0.0, axis=0)
+    # Unturned, the draws would be two-valued at each pair. Principal axes would depend on the machine's rounding.
+    turn, _ = polar(np.random.default_rng(0).standard_normal((root.shape[1],) * 2))
+    q: Any = np.unique(np.vstack([signs, -signs]) @ (root @ turn).T + 0.0, axis=0)
     theta = jax.tree.map(lambda zeros: np.repeat(zeros[None], len(q), 0), task.solved.actor.initial)
     return {"theta": theta, "critic": critics.Values(q, 0 * q), "shadow": None, "origin": {"network": None, "q": q}}
 
