@@ -17,7 +17,7 @@ from ac_gq_jax import algorithms
 from ac_gq_jax.catalogue import PROFILES, built_in
 from ac_gq_jax.errors import InputError, ProcessLost
 from ac_gq_jax.parsers import interval, switch
-from ac_gq_jax.runtime import use_machine
+from ac_gq_jax.runtime import compile_quickly, use_machine
 from ac_gq_jax.setting import Option, flag, parse_settings, shown
 from ac_gq_jax.sweep.settings import CLAIMS, FALLBACKS, ONE_MDP, RUN, worded
 from ac_gq_jax.user_code import load_function
@@ -144,6 +144,7 @@ def _parser() -> Parser:
 def _reproduce(names: list[str], **options: Any) -> int:
     """Run experiments, and write their results, figures and report."""
     use_machine()
+    compile_quickly()
     from ac_gq_jax.reproduction import default_folder, reproduce
 
     return _print_summary(reproduce(*names, **options), options["out"] or default_folder(options["profile"]))

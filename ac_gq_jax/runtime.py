@@ -12,6 +12,7 @@ from typing import Any
 
 # Lets XLA compile a loop of small operations as one function, instead of dispatching each operation.
 SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
+NEWER_GENERATOR = "xla_cpu_use_fusion_emitters"
 # XLA aborts on a flag that it does not know.
 TESTED_JAXLIB = ("0.10.", "0.11.")
 # jaxlib splits a larger batch of solves over its CPU threads, and waits. Two such batches at once can hold every
@@ -24,6 +25,17 @@ def tested_jaxlib() -> bool:
     return version("jaxlib").startswith(TESTED_JAXLIB)
 
 
+def _has_older_generator() -> bool:
+    return version("jaxlib").startswith("0.10.")
+
+
+def compile_quickly() -> None:
+    """Make the older code generator this process's default. Experiments compile many small programs of their own."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if _has_older_generator() and NEWER_GENERATOR not in flags and not _started():
+        os.environ["XLA_FLAGS"] = f"{flags} --{NEWER_GENERATOR}=false".strip()
+
+
 def cpu_options(*, brief: bool = False, long_arrays: bool = False) -> dict[str, Any]:
     """Return XLA's options for one of our CPU programs. They change nothing outside it.
 
@@ -32,8 +44,8 @@ def cpu_options(*, brief: bool = False, long_arrays: bool = False) -> dict[str, 
     # Level 3 unrolls a loop over 20 runs, which level 2 vectorises. Level 0 rounds normal draws differently.
     options: dict[str, Any] = {"xla_backend_optimization_level": 1 if brief else 2}
     # The older code generator takes half the time, but does not vectorise an array's update in place.
-    if version("jaxlib").startswith("0.10.") and not long_arrays:
-        options |= {"xla_cpu_use_fusion_emitters": False}
+    if _has_older_generator():
+        options |= {NEWER_GENERATOR: long_arrays}
     if tested_jaxlib():
         options |= {
             "xla_cpu_experimental_ynn_fusion_type": "",  # library calls keep a loop from being fused

@@ -168,10 +168,15 @@ def _drift(dynamics: Dynamics, x: Array, time: Array) -> Array:
 
 
 def _map_solves(function: Callable, work: int, *arrays: Array) -> Any:
-    """Map a function whose solves total `work` over rows: side by side if that is safe, or else in turn."""
-    if len(arrays[0]) * work <= BATCHED_WORK:
+    """Map a function whose solves total `work` over rows: as many side by side as is safe."""
+    rows = len(arrays[0])
+    turns = -(-rows // max(BATCHED_WORK // work, 1))
+    if turns == 1:
         return jax.vmap(function)(*arrays)
-    return jax.lax.map(lambda one: function(*one), arrays)
+    together = -(-rows // turns)
+    filled = np.arange(turns * together) % rows  # a remainder would be compiled apart
+    results = jax.lax.map(lambda one: function(*one), [array[filled] for array in arrays], batch_size=together)
+    return jax.tree.map(lambda leaf: leaf[:rows], results)
 
 
 @partial(jax.jit, compiler_options=cpu_options())
