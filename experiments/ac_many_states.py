@@ -17,7 +17,7 @@ from ._common import Cases, half_decades, pick, size, value_range
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": (100, 300), "seeds": 2, "widths": (4, 64)},
     "quick": {"horizons": half_decades(3, 4.5), "seeds": 16, "widths": (4, 16, 64)},
-    "full": {"horizons": half_decades(3, 5.5), "seeds": 16, "widths": (4, 8, 16, 64)},
+    "full": {"horizons": half_decades(5.5, 7), "seeds": 16, "widths": (4, 8, 16, 64)},
 }
 STATES = 30
 RANK_TOLERANCE = 1e-8  # of the largest singular value

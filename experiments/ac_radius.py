@@ -15,7 +15,7 @@ RADII = (0.5, 1, 2, 3, 4, 6, 10, 30)  # ε falls fastest between 4 and 6
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": 300, "seeds": 2, "records": 16},
     "quick": {"horizons": 10_000, "seeds": 16, "records": 31},
-    "full": {"horizons": 100_000, "seeds": 16, "records": 63, "radius": sorted([*RADII, 4.5, 5, 5.5])},
+    "full": {"horizons": 100_000, "seeds": 64, "records": 63, "radius": sorted([*RADII, 4.5, 5, 5.5])},
 }
 DOMINATES = 3  # ε's term counts where the error is this many times the largest ball's
 

@@ -14,11 +14,11 @@ from ac_gq_jax.report import COLOURS, Description, panels, span, verdicts
 from ._common import AC_CHOICES, Cases, half_decades, size, slope_only
 from .ac_regimes import LINEAR, REGIMES
 
-# horizons of a single and of a double loop; the widths, and the samples at which they are compared
+# horizons of a single and of a double loop; the widths, and the samples and seeds at which they are compared
 PROFILES = {
-    "smoke": ((100, 300), (100, 300), (), 0),
-    "quick": (half_decades(2.5, 4), half_decades(2, 3.5), (8, 16, 32, 64), 3_000),
-    "full": (half_decades(3, 5), half_decades(2.5, 4), (16, 32, 64, 128, 256), 6_000),
+    "smoke": ((100, 300), (100, 300), (), 0, 0),
+    "quick": (half_decades(2.5, 4), half_decades(2, 3.5), (8, 16, 32, 64), 3_000, 16),
+    "full": (half_decades(3, 5), half_decades(2.5, 4), (16, 32, 64, 128, 256), 6_000, 64),
 }
 INNER_STEPS = 30
 
@@ -53,7 +53,7 @@ WORDS = {"delta_v": "Δ_V", "delta_q": "Δ_Q", "optimality_gap": "optimality gap
 
 
 def run(profile: str) -> Cases:
-    (single, double, widths, samples), cases = PROFILES[profile], {}
+    (single, double, widths, samples, seeds), cases = PROFILES[profile], {}
     for name in SMOKE if profile == "smoke" else TABLE:
         one = TABLE[name]
         # The kernel gap is on in both sweeps, so that they share a program.
@@ -61,7 +61,7 @@ def run(profile: str) -> Cases:
         cases[name] = ac_gq.run(one.rule, horizons=double if one.rule == "nac" else single, **options)
         if one.in_width:
             horizon = samples // one.inner_steps
-            cases[f"{name}, by width"] = ac_gq.run(one.rule, horizons=horizon, widths=widths, **options)
+            cases[f"{name}, by width"] = ac_gq.run(one.rule, horizons=horizon, widths=widths, **options | {"seeds": seeds})
     return cases
 
 

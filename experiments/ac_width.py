@@ -22,7 +22,7 @@ SPARSE, NARROW = (32, 64, 128, 512), (16, 32, 64, 128)
 PROFILES: dict[str, dict[int, tuple[tuple[int, ...], tuple[int, ...], int]]] = {
     "smoke": {1: (NARROW, NARROW, 4)},
     "quick": {1: (SHALLOW[::2], SHALLOW[::2], 24), 2: (SPARSE, NARROW, 48), 3: (SPARSE, NARROW, 48)},
-    "full": {1: (SHALLOW, SHALLOW, 48), 2: (DEEP, DEEP, 64), 3: (DEEP, DEEP, 64)},
+    "full": {1: (SHALLOW, SHALLOW, 48), 2: (DEEP, DEEP, 192), 3: (DEEP, DEEP, 192)},
 }
 HORIZON, BALL = 1000, 1.0
 POWER_STEPS, ASCENT_STEPS = 30, 10  # twice as many add about 1% to either maximum

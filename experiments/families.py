@@ -28,7 +28,7 @@ PROFILES: dict[str, tuple[int, dict[str, dict[str, Any]]]] = {
         {
             "gq": {"horizons": half_decades(4, 6), "seeds": 16, "records": 64},
             "ac": {"horizons": half_decades(4, 6), "records": 64, "depth": 1},
-            "ac, by width": GAP | {"widths": (32, 128, 512, 2048), "seeds": 192},
+            "ac, by width": GAP | {"widths": (128, 512, 2048, 8192), "seeds": 384},
         },
     ),
 }
