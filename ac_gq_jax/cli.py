@@ -241,9 +241,9 @@ def _predict(algorithm: str, flags: list[str]) -> None:
 
     options = _sweep_options(Parser(prog=f"ac-gq predict {algorithm}", epilog=LISTS), algorithm, flags)
     result = predict(algorithm, **options)
-    print(
-        *map(curve_table, predicted_rates(result)), f"Prediction: {result.attrs.get('prediction', 'none')}", sep="\n\n"
-    )
+    kind = result.attrs.get("prediction", "none")
+    caveat = ", an approximation that improves as the step sizes shrink" * (kind == "small-step")
+    print(*map(curve_table, predicted_rates(result)), f"Prediction: {kind}{caveat}", sep="\n\n")
     _draw(result, options["out"])
 
 

@@ -62,7 +62,7 @@ class Divergence(Witnessed):
         return f"growth {self.growth:.3g}"
 
     def _summary(self) -> str:
-        rate = f"‖θ‖ changes by a factor exp({self.growth:.3g}·Σα)"
+        rate = f"‖θ‖ changes by a factor exp({self.growth:.3g} × the sum of the step sizes)"
         if self.diverges:
             return f"With {self._sizes()}, {rate}. A run of {self.horizon:,} steps on this MDP diverged."
         tried = f"None of {self.instances:,} MDPs with {self._sizes()} made it diverge. This is evidence, not proof."

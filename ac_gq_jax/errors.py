@@ -1,5 +1,7 @@
 """The errors that the command reports in one line."""
 
+TRACED = "It is traced by JAX: use jax.numpy for numpy and math, and jnp.where, & and | for if, and and or."
+
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the remedy."""

@@ -168,6 +168,8 @@ def draw_sweep(result: xr.Dataset, *paths: Path) -> None:
     beside = json.loads(upgrade(result).attrs["judging"])["beside"]
     with style():
         figure = sweep_figure(rates, together=any(rate.quantity in beside for rate in rates))
+        if "seed" not in result.dims:
+            figure.suptitle("Predicted, with no sampling")
     save_figure(figure, *paths)
 
 

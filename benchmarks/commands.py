@@ -17,7 +17,7 @@ import numpy as np
 
 CORES = sorted(os.sched_getaffinity(0))
 # the flags of a sweep, and its long horizon
-SWEEPS = {"gq": ("gq --seeds 80", 4_000_000), "ac": ("ac --seeds 16", 500_000)}
+SWEEPS = {"gq": ("gq --seeds 80", 10_000_000), "ac": ("ac --seeds 16", 1_500_000)}
 BASE = {"--mdp-seed": "0,1", "--seeds": "40", "--alpha": "1,2", "--horizons": "10000"}
 TENFOLD = {
     "MDPs": {"--mdp-seed": ",".join(map(str, range(20)))},

@@ -61,7 +61,9 @@ def run(profile: str) -> Cases:
         cases[name] = ac_gq.run(one.rule, horizons=double if one.rule == "nac" else single, **options)
         if one.in_width:
             horizon = samples // one.inner_steps
-            cases[f"{name}, by width"] = ac_gq.run(one.rule, horizons=horizon, widths=widths, **options | {"seeds": seeds})
+            cases[f"{name}, by width"] = ac_gq.run(
+                one.rule, horizons=horizon, widths=widths, **options | {"seeds": seeds}
+            )
     return cases
 
 

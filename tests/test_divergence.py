@@ -42,6 +42,19 @@ def test_the_witness_of_off_policy_td_runs_as_it_is(tmp_path, capsys, x64):
     assert "40 of 40 seeds diverged" in capsys.readouterr().out and (tmp_path / "w.png").exists()
 
 
+def test_a_witness_with_as_many_states_as_actions_is_read_in_no_doubt(tmp_path, caplog):
+    rng = np.random.default_rng(0)
+    witness = {"transition": rng.dirichlet([1, 1], (2, 2)), "reward": np.ones((2, 2))}
+    found = divergence.Divergence(
+        name="", witness=witness, searched=(), instances=1, diverges=False, growth=0.0, horizon=None
+    )
+    found.save(tmp_path / "w.npz")
+    np.testing.assert_allclose(mdps.load_mdp(tmp_path / "w.npz").transition, witness["transition"])
+    assert not caplog.text
+    with pytest.raises(InputError, match="attribute `witness`"):
+        mdps.load_mdp(found)
+
+
 def test_on_policy_td_is_stable():
     found = worst("td", on_policy=True, **SHORT)
     assert not found.diverges and found.growth < 0 and "target" not in found.witness and "not proof" in str(found)

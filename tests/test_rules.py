@@ -95,6 +95,9 @@ def test_own_settings_steps_and_actions(sampling):
         ({"residuals": lambda task, params: {"weight": params["x"]}}, "already in use"),
         ({"policy": lambda task, params, state: jnp.ones(2)}, "policy returns shape"),
         ({"fast": ("omega",)}, "fast names"),
+        ({"update": lambda task, params, sample: {"x": max(params["x"], 0)}}, "jnp.where"),
+        ({"update": lambda task, params, sample: {"x": np.exp(params["x"])}}, "use jax.numpy"),
+        ({"prepare": lambda task: None, "start": lambda task, key: {"x": task.solved + 1}}, "prepare returns None"),
         ({"settings": {"alpha": 1}}, "already in use"),
     ],
 )

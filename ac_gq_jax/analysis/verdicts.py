@@ -40,7 +40,7 @@ def has_halves(curve: Curve) -> bool:
 def decide(curve: Curve, claimed: float, log_power: float, along: str, outlook: Outlook) -> tuple[str, str]:
     """Return the verdict and its reason, for a curve that lacks nothing."""
     if _is_tight(curve, claimed):
-        rare = f"{curve.seeds} seeds cannot see a failure rarer than about 3/{curve.seeds}"
+        rare = f"{curve.seeds} seeds cannot see a failure rarer than about 3/{curve.seeds} of runs"
         return "tight", rare if _stays(curve, claimed) else f"{rare}, and {UNSEEN}"
     halves = f"early slope {curve.early.slope.value:z.2f}, late {curve.late.slope.value:z.2f}"
     growth = _growth(curve) if claimed <= 0 else ""

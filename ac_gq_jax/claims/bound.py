@@ -15,12 +15,11 @@ from ac_gq_jax.claims.ranges import Instance, Range
 from ac_gq_jax.claims.rules import expected
 from ac_gq_jax.claims.sides import Sides, flat
 from ac_gq_jax.claims.tiny import tiny_mdp
-from ac_gq_jax.errors import InputError
+from ac_gq_jax.errors import TRACED, InputError
 from ac_gq_jax.mdp import MDP
 from ac_gq_jax.rule import Rule
 
 OWN = ("transition", "reward", "features", "gamma")
-TRACED = "It is traced by JAX: use jax.numpy for numpy and math, and jnp.where, & and | for if, and and or."
 
 
 class Sizes(NamedTuple):

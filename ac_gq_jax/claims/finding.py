@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ac_gq_jax.claims.text import WIDTH, plain
+from ac_gq_jax.maker import MAKER
 from ac_gq_jax.store.files import atomically
-from ac_gq_jax.store.ownership import MAKER
 
 Rows = list[list[str]]
 

@@ -104,7 +104,8 @@ def format_claims(results: Sequence[Result]) -> str:
     lines = [line for result in results for line in _entry(result, detailed)]
     closing = [summarise(results)]
     if not detailed:
-        closing.append("Name a claim to see its hypotheses and its worst instance. docs/claims.md has the notation.")
+        closing.append("Name a claim to see its hypotheses and its worst instance.")
+    closing.append("docs/claims.md has the notation, and docs/errata.md explains each cause.")
     return "\n".join([*lines, textwrap.fill(" ".join(closing), WIDTH)])
 
 
@@ -115,7 +116,7 @@ def _listed(values: dict[str, Any]) -> str:
 def _entry(result: Result, detailed: bool) -> list[str]:
     where = result.get("checked_on", "")
     fields = {"claim": result["statement"], "on": where if detailed else where.partition(": ")[0]}
-    fields["found"] = evidence(result)
+    fields["found"] = evidence(result) + ", its left and right sides" * (detailed and "left" in result)
     if result.get("constants") and "reason" in result:
         fields["constants"] = _listed(result["constants"])
     if fix := result.get("corrected"):

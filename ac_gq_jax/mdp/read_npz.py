@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.maker import MAKER
 from ac_gq_jax.mdp.limits import require_memory
 from ac_gq_jax.mdp.model import MDP
 from ac_gq_jax.mdp.read_arrays import check_keys, check_shapes, read_arrays
@@ -19,6 +20,7 @@ def read_npz(path: Path, layout: str | None) -> MDP:
     """Return the MDP in a file written by `numpy.savez` or `numpy.savez_compressed`."""
     try:
         with zipfile.ZipFile(path) as archive:
+            layout = layout or ("sas" if archive.comment == MAKER.encode() else None)  # a witness that we saved
             members = {name.removesuffix(".npy"): name for name in archive.namelist()}
             check_keys(members)
             headers = {key: _header(key, archive.open(name)) for key, name in members.items()}

@@ -69,6 +69,8 @@ def load_mdp(
         mdp = read_discrete_dp(source)
     elif hasattr(source, "unwrapped") or hasattr(source, "P"):
         return read_env(source, start)
+    elif hasattr(source, "witness"):
+        raise InputError("This is what a search found. Its MDP is its attribute `witness`: pass that.")
     else:
         raise InputError(
             f"Cannot read an MDP from this {type(source).__name__}. Pass a name or path, a Gymnasium environment, "

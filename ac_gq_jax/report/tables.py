@@ -74,7 +74,7 @@ def rate_rows(rates: Sequence[dict], *, named: bool = False) -> list[Row]:
                 "slope": "" if slope is None else signed(slope) + interval,
                 "verdict": rate["verdict"] or "",
                 "measured / predicted": "" if ratio is None else f"{ratio:.2f}",
-                "note": rate["reason"],
+                "note": rate["reason"] or "no rate is claimed" * (rate["claimed"] is None),
             }
         )
     return [{key: text for key, text in row.items() if any(other[key] for other in rows)} for row in rows]

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.maker import MAKER
 from ac_gq_jax.store import results
 
 TITLE = "Finite-time rates of Greedy-GQ and neural actor-critic"
-MAKER = "ac-gq-jax"
 TEX_MARK = f"% Written by {MAKER}."
 # What `savefig` is given. With no date, a figure that is drawn again has the same bytes.
 METADATA: dict[str, dict[str, str | None]] = {

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ac_gq_jax.engine import Lane
-from ac_gq_jax.errors import InputError
+from ac_gq_jax.errors import TRACED, InputError
 from ac_gq_jax.rule import Params, Rule, Task
 from ac_gq_jax.setting import flag
 from ac_gq_jax.store.files import digest
@@ -50,6 +50,7 @@ def call(role: str, function: Callable, *arguments: Any, hint: str = "") -> Any:
     except InputError:
         raise
     except Exception as error:
+        hint += f" {TRACED}" * isinstance(error, jax.errors.JAXTypeError)
         raise InputError(f"The rule's {role} failed: {explain(error)}{hint}") from error
 
 
@@ -88,6 +89,7 @@ def _check_functions(bound: Bound, lane: Lane, sampling: str) -> list[str]:
         def function(bound: Bound, lane: Lane, index: Any, word: Any, *rest: Any) -> Any:
             return getattr(rule, role)(bound.task(lane, index, word), *rest)
 
+        hint += " Its prepare returns None." * (bool(rule.prepare) and bound.shared.solved is None)
         lowered = call(role, jax.jit(function).lower, bound, lane, np.int64(0), np.uint32(0), *arguments, hint=hint)
         texts.append(lowered.as_text() + str(jax.tree.structure(lowered.out_info)))
         for leaf in jax.tree.leaves(lowered.out_info):
