@@ -60,10 +60,8 @@ def run(profile: str) -> Cases:
         options: dict[str, Any] = one.options | {"seeds": 16, "records": 64, "kernel_gap": bool(one.in_width)}
         cases[name] = ac_gq.run(one.rule, horizons=double if one.rule == "nac" else single, **options)
         if one.in_width:
-            horizon = samples // one.inner_steps
-            cases[f"{name}, by width"] = ac_gq.run(
-                one.rule, horizons=horizon, widths=widths, **options | {"seeds": seeds}
-            )
+            options |= {"horizons": samples // one.inner_steps, "widths": widths, "seeds": seeds}
+            cases[f"{name}, by width"] = ac_gq.run(one.rule, **options)
     return cases
 
 
