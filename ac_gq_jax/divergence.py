@@ -233,6 +233,7 @@ def _diverges(rule: str | Rule, witness: dict[str, NDArray], settings: dict[str,
     try:
         result = quietly.run(run, rule, **given | settings)
     except InputError as refusal:
-        log.warning("The rule would not run on an MDP that the search found: %s", refusal)
+        if shows_notes.get():
+            log.warning("The rule would not run on an MDP that the search found: %s", refusal)
         return False
     return bool(result["diverged"].mean() >= 0.5)
