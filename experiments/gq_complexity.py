@@ -1,4 +1,4 @@
-"""Greedy-GQ, Section VI: every variant needs about ε^−2 samples."""
+"""Greedy-GQ, Section VI: every variant needs about 1/ε² samples to reach an error of ε."""
 
 import math
 from typing import Any

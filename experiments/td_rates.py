@@ -41,7 +41,9 @@ def run(profile: str) -> Cases:
     cases[CONSTANT] = sweep(horizons=horizons, sampling="iid", alpha=0.1, alpha_power=0)
     if not smoke:
         cases[LAST] = sweep(horizons=averaged, sampling="iid", **DECAYING)
-    cases[BY_TRACE] = sweep(horizons=traced, trace=TRACES[smoke:], seeds=max(many // 8, 64), records=1)
+    by_trace = sweep(horizons=traced, trace=TRACES[smoke:], seeds=max(many // 8, 64), records=1)
+    # Cases are stored on the union of their axes, so these two keep little, and the many seeds have their own axis.
+    cases[BY_TRACE] = by_trace[["final_theta", "transition", "reward", "features", "behaviour"]]
     large: dict[str, Any] = {
         "gamma": GAMMA,
         "sampling": "iid",
@@ -51,6 +53,7 @@ def run(profile: str) -> Cases:
         "records": 1,
     }
     cases[SEEN] = ac_gq.run("td", alpha=STEPS, seeds=many, **large)[["final_distance_sq"]]
+    cases[SEEN] = cases[SEEN].rename(seed="run", final_distance_sq="seen")
     cases[EXACT] = ac_gq.predict("td", alpha=STEPS, **large)
     return cases
 
@@ -133,7 +136,7 @@ def _stability(cases: Cases) -> tuple[xr.DataArray, xr.DataArray, float, float]:
         pair = values.isel(alpha=[above - 1, above])
         return float(np.interp(0, pair, pair["alpha"])) if above else np.nan
 
-    seen, exact = cases[SEEN]["final_distance_sq"].mean("seed"), cases[EXACT]["predicted_final_distance_sq"]
+    seen, exact = cases[SEEN]["seen"].mean("run"), cases[EXACT]["predicted_final_distance_sq"]
     growth = cases[EXACT]["mean_square_growth"].isel(horizon=0)
     return seen, exact, crossing(xr.ufuncs.log(seen.isel(horizon=1) / seen.isel(horizon=0) / 2)), crossing(growth)
 
@@ -205,7 +208,8 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         "A constant step can make the mean square unstable while the mean path is stable.",
         settings=f"G(10,5,10,5), γ={GAMMA:g}, the uniform policy, θ₀=0. Steps 1/√T: {size(cases[CONSTANT])}. The "
         f"running mean: {size(cases['mean, i.i.d.'])}. Traces: Markov sampling, steps 1/√T, {size(traced)}. "
-        f"Large steps: i.i.d., {size(cases[SEEN])}; the mean square counts as unstable where doubling T doubles it.",
+        f"Large steps: i.i.d., {size(cases[SEEN].rename(run='seed'))}; the mean square counts as unstable where "
+        "doubling T doubles it.",
         seen=f"Steps 1/√T have {verdicts(pick(rates, 'distance_sq'))}, and the running mean "
         f"{verdicts(pick(rates, 'final_distance_sq'))}. At the longest horizon, T times its error is {constants}. "
         f"From λ={traced['trace'].values[0]:g} to 1, the fixed point's excess error falls from {bias[0]:.2f} "

@@ -2,12 +2,14 @@
 
 import doctest
 import importlib
+import json
 import re
 
 import pytest
 from support import ROOT
 
 from ac_gq_jax import algorithms
+from ac_gq_jax.report.answers import answers
 from ac_gq_jax.setting import flag
 from ac_gq_jax.sweep.plan import options_of
 from ac_gq_jax.user_code import load_file
@@ -58,3 +60,12 @@ def test_every_setting_is_documented():
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert not [target for target in targets if not (page.parent / target).exists()]
+
+
+def test_the_readme_gives_the_answer_of_the_gallery():
+    summary, readme = json.loads((ROOT / "figures/summary.json").read_bytes()), PAGES[0].read_text()
+    rows = [
+        f"| {answer.theorem.name} | {' | '.join(row.values())} |" for answer in answers(summary) for row in answer.rows
+    ]
+    assert re.findall(r"^\| (?:Greedy-GQ|Actor-critic) .*", readme, re.M) == rows
+    assert {one["profile"] for one in summary["experiments"]} == {"full"} and not summary["failed"]

@@ -8,7 +8,7 @@ import pytest
 from ac_gq_jax import Rate
 from ac_gq_jax.analysis.rates import Rates
 from ac_gq_jax.cli import main
-from ac_gq_jax.report.answers import answers, still_open
+from ac_gq_jax.report.answers import answers, still_open, too_slow
 from ac_gq_jax.report.pages import write_pages
 from ac_gq_jax.report.plots import save_figure, sweep_figure
 from ac_gq_jax.report.tables import aligned, rate_rows, write_latex
@@ -33,7 +33,10 @@ def row(verdict, label="", control=False):
     [
         (["tight", "tight"], "The claimed rate shows in all 2 fits."),
         (["tight", "slower"], "The claimed rate shows in 1 of 2 fits; 1 slower than claimed."),
-        (["tight", "inconclusive"], "The claimed rate shows in 1 of 2 fits; 1 undecided, none slower than claimed."),
+        (
+            ["tight", "inconclusive"],
+            "The claimed rate shows in 1 of 2 fits; 1 inconclusive, none slower than claimed.",
+        ),
         (["inconclusive"] * 2, "None of the 2 fits is decided."),
     ],
 )
@@ -41,6 +44,7 @@ def test_the_answer_follows_the_verdicts_and_leaves_out_controls(verdicts, findi
     summary = {"rates": [*map(row, verdicts), row("slower", control=True)]}
     [answer] = answers(summary)
     assert answer.finding == finding and ("gq-rate" in still_open(summary)) == ("inconclusive" in verdicts)
+    assert too_slow(summary) == "Slower than claimed: 1 (in “gq-rate”)." * ("slower" in verdicts)
 
 
 def test_columns_are_aligned():

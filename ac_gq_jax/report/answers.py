@@ -11,6 +11,7 @@ class Theorem(NamedTuple):
 
     Attributes:
         formula: as matplotlib's mathtext and Markdown both read it.
+        brief: the claim in a few words.
         figure: the experiment that shows it best.
         checks: by their words, the experiment, quantities and axis of the fits that bear on it.
     """
@@ -19,6 +20,7 @@ class Theorem(NamedTuple):
     source: str
     formula: str
     meaning: str
+    brief: str
     figure: str
     checks: dict[str, tuple[str, tuple[str, ...], str]]
 
@@ -36,12 +38,13 @@ THEOREMS = (
         "Wang, Zhou and Zou, “Finite-Time Error Bounds for Greedy-GQ”, Corollary 1",
         r"\frac{1}{T}\,\sum_{t<T}\,\mathbb{E}\,\|\nabla J(\theta_t)\|^2 = O\left(\frac{\log T}{\sqrt{T}}\right)",
         "Greedy-GQ learns action values from another policy's samples. J measures how far its weights θ are from "
-        "solving Bellman's equation. The claim: over T steps, J's squared gradient shrinks as 1/√T.",
+        "solving Bellman's equation. The claim: over T steps, J's squared gradient shrinks as 1/√T, up to a log factor.",
+        "Its error is claimed to fall as 1/√T over T steps.",
         "gq-rate",
         {
             "in T, Gaussian features": ("gq-rate", ("grad_norm_sq",), "horizon"),
             "in T, the paper's uniform features": ("gq-uniform", ("grad_norm_sq",), "horizon"),
-            "in T, on other random MDPs": ("families", ("grad_norm_sq",), "horizon"),
+            "in T, on random MDPs": ("families", ("grad_norm_sq",), "horizon"),
         },
     ),
     Theorem(
@@ -52,13 +55,15 @@ THEOREMS = (
         r" + \tilde{O}\left(\frac{1}{\sqrt{m}}\right)",
         "An actor improves a policy while a neural critic of width m learns its values. The claim: over T steps, the "
         "actor's mean squared gradient Δ_V and the critic's mean squared error Δ_Q shrink as 1/√T and 1/√m, down to "
-        "the best critic's error ε.",
+        "the best critic's error ε. Õ hides log factors. The term in T masks the term in m, so we measure that as the "
+        "gap to an infinitely wide critic, with no sampling noise.",
+        "Its errors are claimed to fall as 1/√T, plus a term 1/√m for a network of width m.",
         "ac-theorem",
         {
-            "in T, depths 1 to 3": ("ac-rate", ERRORS, "horizon"),
-            "in T, on other random MDPs": ("families", ERRORS, "horizon"),
-            "in m, the width's own share": ("ac-width-gap", GAPS, "width"),
-            "in m, on other random MDPs": ("families", GAPS, "width"),
+            "in T, 1 to 3 hidden layers": ("ac-rate", ERRORS, "horizon"),
+            "in T, on random MDPs": ("families", ERRORS, "horizon"),
+            "the gap in m, 1 and 2 layers": ("ac-width-gap", GAPS, "width"),
+            "the gap in m, on random MDPs": ("families", GAPS, "width"),
         },
     ),
 )
@@ -96,12 +101,22 @@ def answers(summary: dict) -> list[Answer]:
 
 
 def still_open(summary: dict) -> str:
-    """Return a sentence on the fits that have no verdict yet, or nothing."""
-    counts = Counter(rate["experiment"] for rate in _judged(summary) if rate["verdict"] == "inconclusive")
-    most = ", ".join(name for name, _ in counts.most_common(4)) + f" and {len(counts) - 4} more" * (len(counts) > 4)
-    return f"Still open: {counts.total()} of {len(_judged(summary))} fits, in {most}. Each gives its reason." * bool(
-        counts
-    )
+    """Return a sentence on the fits of all experiments that have no verdict yet, or nothing."""
+    count, where = _having(summary, "inconclusive")
+    fits = f"{count} of the {len(_judged(summary))} fits of all experiments"
+    return f"Still open: {fits} (in {where}). Each gives its reason." * bool(count)
+
+
+def too_slow(summary: dict) -> str:
+    """Return a sentence on the fits that go against their claim, or nothing."""
+    count, where = _having(summary, "slower")
+    return f"Slower than claimed: {count} (in {where})." * bool(count)
+
+
+def _having(summary: dict, verdict: str) -> tuple[int, str]:
+    counts = Counter(rate["experiment"] for rate in _judged(summary) if rate["verdict"] == verdict)
+    most = ", ".join(f"“{name}”" for name, _ in counts.most_common(4))
+    return counts.total(), most + f" and {len(counts) - 4} more" * (len(counts) > 4)
 
 
 def _judged(summary: dict) -> list[dict]:
@@ -114,6 +129,6 @@ def _finding(rates: list[dict]) -> str:
         return f"The claimed rate shows in all {len(rates)} fits."
     if counts["inconclusive"] == len(rates):
         return f"None of the {len(rates)} fits is decided."
-    rest = {"faster": "faster", "inconclusive": "undecided", "slower": "slower than claimed"}
+    rest = {"faster": "faster", "inconclusive": "inconclusive", "slower": "slower than claimed"}
     others = [f"{counts[key] or 'none'} {words}" for key, words in rest.items() if counts[key] or key == "slower"]
     return f"The claimed rate shows in {counts['tight']} of {len(rates)} fits; {', '.join(others)}."

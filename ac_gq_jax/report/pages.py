@@ -11,7 +11,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ac_gq_jax.report.answers import Answer, answers, still_open
+from ac_gq_jax.report.answers import Answer, answers, still_open, too_slow
 from ac_gq_jax.report.style import style
 from ac_gq_jax.report.tables import Row, overview, rate_rows
 from ac_gq_jax.store.files import atomically
@@ -19,15 +19,16 @@ from ac_gq_jax.store.ownership import METADATA, TITLE
 
 PAGES = ("summary.json", "report.html", "report.md")
 LEAD = (
-    "Two papers prove how fast the errors of a reinforcement-learning algorithm fall. We ran both algorithms, solved "
-    "their errors exactly, and fitted slopes on log-log axes. 1/√T is a slope of −0.50, and a fit that agrees is "
-    "“tight”."
+    "Two papers prove how fast the errors of a reinforcement-learning algorithm fall. We ran both algorithms and "
+    "computed their errors exactly. A fit is one error's slope on log-log axes, on one problem. 1/√T is a slope of "
+    "−0.50, and a straight fit within 0.1 of the claim is “tight”."
 )
 KEY = (
     "A slope is that of log mean error on log T or log m, with a 95% interval over seeds. “tight”: consistent with the "
     "claimed rate, to within 0.1. “faster”: the bound holds and is loose here. “slower”: the error falls more slowly "
     "than claimed over this range. A control is a run that must not be tight. The theorems are upper bounds and the "
-    "range is finite, so no verdict is a proof."
+    "range is finite, so no verdict is a proof. Bands hold 90% of the seeds. A dashed line shows a claimed slope, at "
+    "any height. “Predicted” curves are computed from the update rule, with no sampling. α and β are step sizes."
 )
 HEADLINE, PAPERS, ERRATA, RELATED, OWN = SECTIONS = (
     "The two theorems, drawn",
@@ -77,8 +78,9 @@ def _page(write: "_Html | _Markdown", summary: dict) -> str:
     parts = [write.text(LEAD)] * bool(found) + [
         write.failure(f"{name} failed: {why}") for name, why in summary["failed"].items()
     ]
-    parts += [write.cards(found), write.text(" ".join(filter(None, [_errata(entries), still_open(summary)])))]
-    parts += [write.text(_provenance(entries)), write.folded("How to read a verdict", write.text(KEY))]
+    parts += [write.cards(found), write.text(_errata(entries), "The proofs")]
+    parts += [write.text(" ".join(filter(None, [still_open(summary), too_slow(summary), _provenance(entries)])))]
+    parts += [write.folded("How to read a verdict", write.text(KEY))]
     parts += [write.folded("Every verdict", write.table(overview(summary)))]
     figures = [answer.theorem.figure for answer in found]
     for section in SECTIONS:
@@ -118,11 +120,18 @@ def _entry(write: "_Html | _Markdown", entry: dict, summary: dict) -> list[str]:
 
 
 def _errata(entries: list[dict]) -> str:
-    causes: list[Row] = next((one.get("highlights", []) for one in entries if _section(one, []) == ERRATA), [])
-    serious = sum("substantive" in row["grade"] for row in causes)
+    entry: dict = next((one for one in entries if _section(one, []) == ERRATA), {})
+    if not (causes := entry.get("highlights")):
+        return ""
+    serious = [row for row in causes if "substantive" in row["grade"]]
+    ids = ", ".join(row["claims that fail as printed"] for row in serious)
+    papers = " and ".join(name for key, name in (("gq.", "Greedy-GQ"), ("ac.", "actor-critic")) if key in ids)
+    mended = all(row["corrected"].startswith("holds") for row in entry["table"] if row["verdict"] == "refuted")
     return (
-        f"Checking the proofs' steps found {len(causes)} slips, of which {serious} reach a theorem as stated."
-        * bool(causes)
+        f"Checking their steps found {len(causes)} slips. "
+        + f"{len(serious)} of them change what a theorem on {papers} must assume. " * bool(serious)
+        + "Each has a correction of the same rate, in which our search finds no fault. " * mended
+        + f"See “{ERRATA}”."
     )
 
 
@@ -178,7 +187,7 @@ class _Html:
             return ""
         source = f"data:image/png;base64,{base64.b64encode(png := picture.read_bytes()).decode()}"
         image = f'<img alt="The figure of {escape(name)}" style="{_sized(png)}" src="{source}">'
-        return f'<div class="scroll">{image}</div><p><code>{escape(command)}</code></p>'
+        return f'<div class="scroll">{image}</div><p>To redraw it: <code>{escape(command)}</code></p>'
 
     def cards(self, found: list[Answer]) -> str:
         cards = (
@@ -188,7 +197,7 @@ class _Html:
             for theorem, finding, rows in found
         )
         # On a phone the cards fill several screens, so their findings come first.
-        glance = "".join(self.text(finding, theorem.name) for theorem, finding, _ in found)
+        glance = "".join(self.text(f"{theorem.brief} {finding}", theorem.name) for theorem, finding, _ in found)
         return f'<div class="glance">{glance}</div><div class="cards">{"".join(cards)}</div>' * bool(found)
 
     def formula(self, tex: str) -> str:
@@ -236,7 +245,7 @@ class _Markdown:
         return "\n\n".join([f"<details><summary>{title}</summary>", *filter(None, parts), "</details>"]) * any(parts)
 
     def figure(self, name: str, command: str) -> str:
-        return f"![{self.text(name)}](<{name}.png>)\n\n`` {command} `` ([PDF](<{name}.pdf>))"
+        return f"![{self.text(name)}](<{name}.png>)\n\nTo redraw it: `` {command} `` ([PDF](<{name}.pdf>))"
 
     def cards(self, found: list[Answer]) -> str:
         return "\n\n".join(
