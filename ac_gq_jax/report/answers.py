@@ -38,7 +38,8 @@ THEOREMS = (
         "Wang, Zhou and Zou, “Finite-Time Error Bounds for Greedy-GQ”, Corollary 1",
         r"\frac{1}{T}\,\sum_{t<T}\,\mathbb{E}\,\|\nabla J(\theta_t)\|^2 = O\left(\frac{\log T}{\sqrt{T}}\right)",
         "Greedy-GQ learns action values from another policy's samples. J measures how far its weights θ are from "
-        "solving Bellman's equation. The claim: over T steps, J's squared gradient shrinks as 1/√T, up to a log factor.",
+        "solving Bellman's equation. The claim: over T steps, J's squared gradient shrinks as 1/√T, up to a log "
+        "factor.",
         "Its error is claimed to fall as 1/√T over T steps.",
         "gq-rate",
         {
