@@ -129,7 +129,7 @@ def _errata(entries: list[dict]) -> str:
     mended = all(row["corrected"].startswith("holds") for row in entry["table"] if row["verdict"] == "refuted")
     return (
         f"Checking their steps found {len(causes)} slips. "
-        + f"{len(serious)} of them change what a theorem on {papers} must assume. " * bool(serious)
+        + f"{len(serious)} of them affect a theorem on {papers} as it is stated. " * bool(serious)
         + "Each has a correction of the same rate, in which our search finds no fault. " * mended
         + f"See “{ERRATA}”."
     )
