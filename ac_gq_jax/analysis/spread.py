@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import polar
 
 from ac_gq_jax.actor_critic.kernel import matrix_root
 
@@ -31,8 +32,8 @@ def gaussian_nodes(starts: int, size: int) -> NDArray:
 
     count = starts * -(-PAIRS // starts)
     points = norm.ppf(qmc.Sobol(size, rng=0).random_base2((count - 1).bit_length())[:count])
-    left, _, right = np.linalg.svd(points, full_matrices=False)
-    nodes = (np.sqrt(count) * left @ right).reshape(starts, -1, size).swapaxes(1, 2)
+    whitened, _ = polar(points)
+    nodes = (np.sqrt(count) * whitened).reshape(starts, -1, size).swapaxes(1, 2)
     return np.concatenate([nodes, -nodes], -1)
 
 

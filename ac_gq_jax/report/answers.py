@@ -130,6 +130,6 @@ def _finding(rates: list[dict]) -> str:
         return f"The claimed rate shows in all {len(rates)} fits."
     if counts["inconclusive"] == len(rates):
         return f"None of the {len(rates)} fits is decided."
-    rest = {"faster": "faster", "inconclusive": "inconclusive", "slower": "slower than claimed"}
-    others = [f"{counts[key] or 'none'} {words}" for key, words in rest.items() if counts[key] or key == "slower"]
+    others = [f"{counts[verdict]} {verdict}" for verdict in ("faster", "inconclusive") if counts[verdict]]
+    others.append(f"{counts['slower'] or 'none'} slower than claimed")
     return f"The claimed rate shows in {counts['tight']} of {len(rates)} fits; {', '.join(others)}."
