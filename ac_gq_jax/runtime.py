@@ -1,6 +1,7 @@
 """JAX's settings: the process-wide ones that make sweeps fast, and the local ones that fix their numbers."""
 
 import logging
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -9,6 +10,8 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+from ac_gq_jax.control_groups import cpu_quotas
 
 # Lets XLA compile a loop of small operations as one function, instead of dispatching each operation.
 SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
@@ -49,7 +52,6 @@ def cpu_options(*, brief: bool = False, long_arrays: bool = False) -> dict[str, 
     if tested_jaxlib():
         options |= {
             "xla_cpu_experimental_ynn_fusion_type": "",  # library calls keep a loop from being fused
-            "xla_cpu_copy_insertion_use_region_analysis": True,  # or the weights are copied at every step
             "xla_disable_hlo_passes": "tree_reduction_rewriter",  # it makes short sums slow
             "xla_cpu_prefer_vector_width": 512,  # where the CPU has them; the default is 256 bits
             "xla_cpu_parallel_codegen_split_count": 1,  # each part repeats some work, and the cores are busy anyway
@@ -89,6 +91,12 @@ def add_host_platform() -> str | None:
     return asked
 
 
+def usable_cores() -> int:
+    """Return how many cores this process can keep busy. A container sees all of the host's, whatever its quota."""
+    visible = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min([visible, *map(math.ceil, cpu_quotas())])
+
+
 def _started() -> bool:
     from jax._src.xla_bridge import backends_are_initialized  # every public way to ask starts JAX
 
@@ -120,8 +128,7 @@ def _prepare_devices() -> None:
     if tested_jaxlib() and "xla_backend_extra_options" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} {SMALL_LOOPS}".strip()
     if "xla_force_host_platform_device_count" not in flags and jax.config.values["jax_num_cpu_devices"] < 0:
-        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        jax.config.update("jax_num_cpu_devices", cores)
+        jax.config.update("jax_num_cpu_devices", usable_cores())
     # Once one thread has filled a core's queue of 32 programs, another thread's sweep over all cores deadlocks.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
@@ -130,7 +137,26 @@ def _cache_programs() -> None:
     import jax
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(folder / "ac-gq-jax"))
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ac-gq-jax")
+        try:
+            _make_private(folder)
+        except OSError as error:
+            logging.getLogger("ac_gq_jax").warning("Compiled programs are not cached: %s. Set XDG_CACHE_HOME.", error)
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _make_private(folder: Path) -> None:
+    """Whoever can write a cached program can run code as its reader, so what others could have written is dropped."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if sys.platform == "win32":
+        return
+    status = folder.stat()
+    if status.st_uid != os.geteuid():
+        raise PermissionError(f"{folder} belongs to another user")
+    folder.chmod(0o700)
+    if status.st_mode & 0o022:
+        for program in folder.glob("*-cache"):
+            program.unlink(missing_ok=True)

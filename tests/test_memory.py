@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from ac_gq_jax import control_groups
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp import load_mdp, memory
 
@@ -67,11 +68,11 @@ def test_the_tightest_enclosing_group_is_a_limit(
             (tmp_path / "sys" / group / name).write_text(f"{value}\n".replace("\n\n", "\n"))
     (tmp_path / "cgroup").write_text(f"{line}:{own}\n2:cpu,cpuacct:/other\n")
     (tmp_path / "mountinfo").write_text(f"40 36 0:36 {root} {tmp_path}/sys rw shared:9 - {system} cgroup rw,memory\n")
-    monkeypatch.setattr(memory, "PROCESS", tmp_path)
+    monkeypatch.setattr(control_groups, "PROCESS", tmp_path)
     assert memory.free_memory() == (49 * MB, "under the limit of this container or job")
 
 
 def test_a_system_without_groups_has_only_the_machines_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "PROCESS", tmp_path)
+    monkeypatch.setattr(control_groups, "PROCESS", tmp_path)
     monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(available=MB))
     assert memory.free_memory() == (MB, "on this machine")

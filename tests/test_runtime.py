@@ -8,8 +8,9 @@ import jax
 import numpy as np
 import pytest
 
+from ac_gq_jax import control_groups
 from ac_gq_jax.actor_critic import make_critic
-from ac_gq_jax.runtime import exact_mode
+from ac_gq_jax.runtime import exact_mode, usable_cores
 
 
 def python(code, **variables):
@@ -90,3 +91,61 @@ def test_a_critic_is_a_corner_of_a_wider_one_whatever_the_streams(setting):
     np.testing.assert_array_equal(narrow.head, wide.head[:3])
     for small, large in zip(narrow.initial, wide.initial, strict=True):
         np.testing.assert_array_equal(small, large[:3, :3])
+
+
+CACHED = "import os, jax, ac_gq_jax; os.umask(0); ac_gq_jax.use_machine(); jax.jit(lambda x: x + 1)(1.0)"
+
+
+@pytest.mark.parametrize(("mode", "kept"), [(None, False), (0o755, True), (0o775, False)])
+def test_only_its_owner_can_write_to_the_cache(tmp_path, mode, kept):
+    folder = tmp_path / "ac-gq-jax"
+    if mode:
+        folder.mkdir()
+        folder.chmod(mode)
+        (folder / "earlier-cache").touch()
+    python(CACHED, XDG_CACHE_HOME=str(tmp_path))
+    assert folder.stat().st_mode & 0o777 == 0o700 and any(folder.glob("jit_*-cache"))
+    assert (folder / "earlier-cache").exists() == kept
+
+
+def test_another_users_cache_is_not_used(tmp_path):
+    ended = python("import os; os.geteuid = lambda: -1\n" + CACHED, XDG_CACHE_HOME=str(tmp_path))
+    assert "belongs to another user" in ended.stderr and not any(tmp_path.glob("ac-gq-jax/*"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has control groups")
+@pytest.mark.parametrize(
+    ("line", "system", "files", "cores"),
+    [
+        ("0:", "cgroup2", {"cpu.max": "250000 100000"}, 3),
+        ("0:", "cgroup2", {"cpu.max": "max 100000"}, 64),
+        ("2:cpu,cpuacct", "cgroup", {"cpu.cfs_quota_us": 50000, "cpu.cfs_period_us": 100000}, 1),
+        ("2:cpu,cpuacct", "cgroup", {"cpu.cfs_quota_us": -1, "cpu.cfs_period_us": 100000}, 64),
+    ],
+)
+def test_a_quota_limits_the_cores(tmp_path, monkeypatch, line, system, files, cores):
+    for name, value in files.items():
+        (tmp_path / name).write_text(f"{value}\n")
+    (tmp_path / "cgroup").write_text(f"{line}:/job/step\n")
+    (tmp_path / "mountinfo").write_text(f"40 36 0:36 /job {tmp_path} rw - {system} cgroup rw\n")
+    monkeypatch.setattr(control_groups, "PROCESS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    assert usable_cores() == cores
+
+
+def test_a_sweep_takes_no_more_cores_than_its_runs_and_the_memory_allow():
+    code = """
+import types, psutil, ac_gq_jax
+from ac_gq_jax.runs import plan_of
+from ac_gq_jax.runtime import exact_mode
+from ac_gq_jax.sweep import driver, jobs
+for seeds, free in [(1, 1e12), (5, 1e12), (100, 1e12), (1, 2e9), (100, 2e9), (1, 1e8)]:
+    psutil.virtual_memory = lambda: types.SimpleNamespace(available=int(free))
+    with exact_mode():
+        [work] = jobs.make_jobs(plan_of("ac", None, None, {}, dict(widths=4096, horizons=9, seeds=seeds)).cells, [0])
+        try:
+            print(driver.batch_size(work.job, driver.mesh_for(work.job)))
+        except ac_gq_jax.InputError as error:
+            print(str(error)[:7])
+"""
+    assert python(code, JAX_NUM_CPU_DEVICES="64").stdout.splitlines() == ["1", "5", "64", "1", "3", "One run"]

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
-PROCESS = Path("/proc/self")
+from ac_gq_jax.control_groups import groups
+
 # By type of file system: a group's limit, its use, and the prefix of the statistics that include its subgroups.
 GROUP_FILES = {
     "cgroup": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
@@ -34,29 +34,11 @@ def _under_ulimit() -> Iterator[Room]:
 
 
 def _under_groups() -> Iterator[Room]:
-    """Yield the room in each control group, which is how containers and Slurm limit memory."""
-    with suppress(OSError):  # a kernel without them
-        for folder, kind in _groups():
-            limit_file, use_file, prefix = GROUP_FILES[kind]
-            with suppress(OSError, ValueError):  # a group with no limit has no such file, or the word "max"
-                limit, used = (int((folder / name).read_text()) for name in (limit_file, use_file))
-                counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-                # Cached files count as use, but the kernel gives them up on demand.
-                cached = sum(int(counts.get(f"{prefix}{age}_file", 0)) for age in ("active", "inactive"))
-                yield limit - used + cached, "under the limit of this container or job"
-
-
-def _groups() -> Iterator[tuple[Path, str]]:
-    """Yield the folder and type of this process's memory group, and of each visible group that holds it."""
-    own = {}
-    for line in (PROCESS / "cgroup").read_text().splitlines():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "memory" in controllers.split(","):
-            own["cgroup" if controllers else "cgroup2"] = Path(path)
-    for line in (PROCESS / "mountinfo").read_text(errors="replace").splitlines():
-        mount, _, system = line.partition(" - ")
-        (root, folder), kind = mount.split()[3:5], system.split()[0]
-        # A container mounts only its own part of the tree.
-        if kind in own and own[kind].is_relative_to(root):
-            inner = own[kind].relative_to(root)
-            yield from ((folder / group, kind) for group in (inner, *inner.parents))
+    for folder, kind in groups("memory"):
+        limit_file, use_file, prefix = GROUP_FILES[kind]
+        with suppress(OSError, ValueError):  # a group with no limit has no such file, or the word "max"
+            limit, used = (int((folder / name).read_text()) for name in (limit_file, use_file))
+            counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+            # Cached files count as use, but the kernel gives them up on demand.
+            cached = sum(int(counts.get(f"{prefix}{age}_file", 0)) for age in ("active", "inactive"))
+            yield limit - used + cached, "under the limit of this container or job"

@@ -1,6 +1,7 @@
 """Runs on the devices of one process or of several."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -50,11 +51,14 @@ def all_devices() -> Mesh:
     return Mesh(np.array(jax.devices()), ("runs",))
 
 
-def devices_for(dtype: Any) -> Mesh:
-    """Return all the devices, or the host's cores for float64 beside a TPU, which has none."""
-    mesh = all_devices()
+def devices_for(dtype: Any, most: int) -> Mesh:
+    """Return at most so many devices of each process. Float64 beside a TPU, which has none, takes the host's cores."""
+    start()
     lacking = np.dtype(dtype) == np.float64 and jax.default_backend() == "tpu"
-    return Mesh(np.array(jax.devices("cpu")), mesh.axis_names) if lacking else mesh
+    by_process = defaultdict(list)
+    for device in jax.devices("cpu" if lacking else None):
+        by_process[device.process_index].append(device)
+    return Mesh(np.array([device for own in by_process.values() for device in own[:most]]), ("runs",))
 
 
 def describe() -> str:
@@ -83,16 +87,26 @@ def fetch(tree: Any) -> Any:
         return multihost_utils.process_allgather(tree, tiled=True)
 
 
+def exchange(*numbers: int) -> list[tuple[int, ...]]:
+    """Return every process's numbers, in the order of the processes."""
+    if jax.process_count() == 1:
+        return [numbers]
+    # JAX's own exchanges need every process to have the same number of devices.
+    mesh = all_devices()
+    owners = [device.process_index for device in mesh.devices]
+    with jax.enable_x64(True):
+        rows = fetch(place(np.tile(np.array(numbers, np.int64), (mesh.size, 1)), mesh, split=True))
+    return [tuple(rows[owners.index(process)].tolist()) for process in range(jax.process_count())]
+
+
 def agree(*numbers: int) -> tuple[int, ...]:
     """Return the first process's numbers. Clocks and disks differ, but every process must take the same steps."""
-    if jax.process_count() == 1:
-        return numbers
-    # JAX's own broadcast needs every process to have the same number of devices.
-    mesh = all_devices()
-    first = [device.process_index for device in mesh.devices].index(0)
-    with jax.enable_x64(True):
-        rows = place(np.tile(np.array(numbers, np.int64), (mesh.size, 1)), mesh, split=True)
-        return tuple(fetch(rows)[first].tolist())
+    return exchange(*numbers)[0]
+
+
+def least(number: int) -> int:
+    """Return the smallest of the processes' numbers."""
+    return min(exchange(number))[0]
 
 
 def is_writer() -> bool:

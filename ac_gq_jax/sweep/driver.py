@@ -8,11 +8,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ac_gq_jax.engine import Engine, Lane, Snapshot
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.limits import require_memory
+from ac_gq_jax.mdp.memory import free_memory
 from ac_gq_jax.runtime import exact_mode
 from ac_gq_jax.store.checkpoints import Checkpoints
 from ac_gq_jax.sweep import devices, programs
@@ -52,6 +54,11 @@ class Job:
         """Return the shapes of one run's state, of its snapshot, and of a block of its random numbers."""
         return _shapes(self.engine, *jax.tree.map(lambda leaf: leaf[0], (self.lanes, self.names)))
 
+    def run_bytes(self) -> int:
+        """Return the memory that one run takes while it runs."""
+        state, snapshot, noise = map(_bytes, self.shapes())
+        return WORKING_COPIES * (state + programs.STOPS * snapshot + noise)
+
 
 @by_shapes
 def _shapes(engine: Engine, lane: Lane, name: Any) -> tuple[Any, Snapshot, Any]:
@@ -64,11 +71,11 @@ def _shapes(engine: Engine, lane: Lane, name: Any) -> tuple[Any, Snapshot, Any]:
 
 def run_jobs(jobs: Sequence[Job], checkpoints: Checkpoints, title: str) -> Iterator[Arrays]:
     """Yield, for each job, what `measure` returns: by run and stop, or by run for the outcome."""
-    mesh = devices.devices_for(jobs[0].lanes["alpha"].dtype if jobs else np.float32)
-    with exact_mode():
-        sizes = [batch_size(job, mesh) for job in jobs]  # first, so that a job too large is refused before any work
+    with exact_mode():  # first, so that a job too large is refused before any work
+        meshes = list(map(mesh_for, jobs))
+        sizes = list(map(batch_size, jobs, meshes))
     with Progress(sum(job.work() for job in jobs), checkpoints.title() or title) as bar:
-        for number, (job, size) in enumerate(zip(jobs, sizes, strict=True)):
+        for number, (job, mesh, size) in enumerate(zip(jobs, meshes, sizes, strict=True)):
             with exact_mode(), jax.default_matmul_precision("highest"):
                 runner = _Runner(job, mesh, checkpoints, bar)
                 parts = [
@@ -77,15 +84,24 @@ def run_jobs(jobs: Sequence[Job], checkpoints: Checkpoints, title: str) -> Itera
             yield {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def batch_size(job: Job, mesh: Any) -> int:
+def mesh_for(job: Job) -> Mesh:
+    """Return no more devices than there are runs, and no more cores than there is memory for a run on each."""
+    dtype, runs = job.lanes["alpha"].dtype, len(job.names)
+    mesh = devices.devices_for(dtype, runs)
+    if mesh.local_devices[0].platform != "cpu":
+        return mesh
+    needed = job.run_bytes() + _bytes(job.engine)
+    require_memory(needed, "One run of this sweep")
+    return devices.devices_for(dtype, min(runs, max(devices.least(free_memory()[0] // needed), 1)))
+
+
+def batch_size(job: Job, mesh: Mesh) -> int:
     """Return how many runs go at once, over all devices: few on a core, and all that fit on an accelerator."""
-    state, snapshot, noise = map(_bytes, job.shapes())
-    each = WORKING_COPIES * (state + programs.STOPS * snapshot + noise)
-    share, device = math.ceil(len(job.names) / mesh.size), mesh.local_devices[0]
+    each, share, device = job.run_bytes(), math.ceil(len(job.names) / mesh.size), mesh.local_devices[0]
     if device.platform == "cpu":
-        costs = job.engine.cpu_batches()
+        room = devices.least(free_memory()[0] // len(mesh.local_devices)) - _bytes(job.engine)
+        costs = {lanes: cost for lanes, cost in job.engine.cpu_batches().items() if lanes == 1 or lanes * each <= room}
         lanes = min(costs, key=lambda lanes: math.ceil(share / lanes) * lanes * costs[lanes])
-        require_memory((lanes * each + _bytes(job.engine)) * len(mesh.local_devices), "One batch of this sweep")
     else:
         fit = ((device.memory_stats() or {}).get("bytes_limit", 2**32) // 2 - _bytes(job.engine)) // each
         if fit < 1:
@@ -97,7 +113,7 @@ def batch_size(job: Job, mesh: Any) -> int:
 class _Runner:
     """Takes one job's batches from their start, or their checkpoint, to the horizon."""
 
-    def __init__(self, job: Job, mesh: Any, checkpoints: Checkpoints, bar: Progress) -> None:
+    def __init__(self, job: Job, mesh: Mesh, checkpoints: Checkpoints, bar: Progress) -> None:
         self.job, self.mesh, self.checkpoints, self.bar = job, mesh, checkpoints, bar
         self.engine = devices.place(job.engine, mesh, split=False)
         self.referee = jax.device_put(job.referee, devices.host())
