@@ -151,4 +151,4 @@ def _held_up(plan: Plan, result: xr.Dataset) -> list[str]:
         index = max(held, key=lambda index: plan.cells[index].settings["radius"])
         place: Any = dict(zip(shares.dims, np.unravel_index(index, shares.shape), strict=True))
         advice = own(result.isel(place), plan.cells[index].task(), plan.cells[index].settings)
-    return [f"The projection acts on up to {share:.0%} of the steps. {advice}".strip()]
+    return [f"The projection acts on up to {share:.0%} of the updates. {advice}".strip()]

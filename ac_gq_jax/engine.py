@@ -128,7 +128,7 @@ class Law(ABC):
 
 
 class Snapshot(NamedTuple):
-    """What is kept of a run at a record: the rule's view of its params, and the count of ticks that projected."""
+    """What is kept of a run at a record: the rule's view of its params, and how many updates ended on the sphere."""
 
     view: Any
     projected: Array

@@ -50,8 +50,8 @@ class Hooks:
         sampler: (task, sampling) -> a sampler of the rule's own.
         law: (task, sampling) -> the finite law of its samples.
         engine: (bound rule, sampler) -> a faster engine. A test holds it to the plain one.
-        project: (task, params, radius) -> the params in their ball, and whether they were outside. It also acts on
-            the start.
+        project: (task, params, radius) -> the params in their ball, and whether they are on its sphere. It also acts
+            on the start.
         mean: (task, params) -> the exact mean of `update`, in closed form.
         measured_with: the only static settings that measuring reads. More jobs then share its program.
         measures: (task, params) -> what else to record along a run.

@@ -8,6 +8,7 @@ import optax
 from jaxtyping import Array, ArrayLike
 
 Tree = TypeVar("Tree")
+SPHERE_ULPS = 64  # a projected point lies a few of them to either side of the sphere, by how the CPU rounds
 
 
 def squared_norm(tree: Any) -> Array:
@@ -25,6 +26,11 @@ def shrinkage(distance_sq: Array, radius: ArrayLike) -> Array:
     outside = distance_sq > radius * radius
     # The inner `where`s keep NaN out of the gradient of the branch that is not taken.
     return jnp.where(outside, jnp.where(outside, radius, 1) / jnp.sqrt(jnp.where(outside, distance_sq, 1)), 1)
+
+
+def reaches_sphere(distance_sq: Array, radius: ArrayLike) -> Array:
+    """Say whether a point is on the sphere, to within rounding, or beyond it."""
+    return distance_sq > radius * radius * (1 - SPHERE_ULPS * float(jnp.finfo(distance_sq.dtype).eps))
 
 
 def project(weights: Tree, radius: ArrayLike, centre: Tree | None = None) -> Tree:

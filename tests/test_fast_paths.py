@@ -94,6 +94,17 @@ def test_greedy_gq_variants(options):
     assert (result["projected_share"] > 0) == (radius < np.inf)
 
 
+@pytest.mark.parametrize("variant", ["vanilla", "minibatch", "nested", "vr"])
+def test_the_projected_share_counts_updates_that_end_on_the_sphere(variant):
+    steps = {"variant": variant, "radius": 0.3, "alpha": 0.3, "beta": 0.3, "alpha_power": 0, "beta_power": 0}
+    result = ac_gq_jax.run("gq", horizons=[60, 61], seeds=3, iterates=True, **steps)
+    path = result.sel(horizon=61).isel(record=slice(1, None))  # after each of the first 60 updates
+    norms = np.maximum(*(np.sqrt((path[name] ** 2).sum("feature")) for name in ("theta_curve", "omega_curve")))
+    expected = (abs(norms - 0.3) < 1e-13).mean("record")
+    np.testing.assert_allclose(result["projected_share"].sel(horizon=60), expected)
+    assert 0 < expected.mean() < 1
+
+
 def test_nested_loop_with_exact_means_is_gradient_descent():
     exact = {"variant": "nested", "batch": np.inf, "outer_batch": np.inf, "inner_steps": 2000}
     result = ac_gq_jax.run("gq", mdp=untidy(0), horizons=1, seeds=8, alpha=0.1, **exact)
@@ -108,6 +119,7 @@ def test_nested_loop_with_exact_means_is_gradient_descent():
         {"depth": 3, "widths": 130, "radius": 1, "activation": "gelu"},  # thin factors, and tiles
         {"mdp": "garnet:34,2,3", "widths": 8, "activation": "elu", "inner_steps": 3},  # row look-ups and rollouts
         {"critic": "linear", "actor": "network", "radius": 0.5},
+        {"depth": 1, "widths": 8, "radius": 0.5, "inner_steps": 3},
     ],
     ids=str,
 )
@@ -135,7 +147,7 @@ def test_actor_critic(options):
             theta,
         )
 
-    (weights, theta, _), (_, thetas) = jax.lax.scan(
+    (weights, theta, _), (path, thetas) = jax.lax.scan(
         step, (critic.initial, state.theta, state.position), jnp.arange(ticks)
     )
     result = ac_gq_jax.run("ac", **settings, beta=3, records=ticks).squeeze(["width", "horizon", "seed"])
@@ -147,7 +159,11 @@ def test_actor_critic(options):
     assert result["delta_v"] == pytest.approx(errors.mean())
     first = ac.critic_error(mdp, ac.policy(actor, state.theta), ac.q_table(critic, critic.initial), 0.8)
     assert result["delta_q_curve"][0] == pytest.approx(first)
-    assert (result["projected_share"] > 0) == ("radius" in options)
+    distances = np.sqrt(
+        sum(((a - b) ** 2).reshape(ticks, -1).sum(1) for a, b in zip(path, critic.initial, strict=True))
+    )
+    on_sphere = np.isclose(distances[inner - 1 :: inner], lane["radius"], rtol=1e-12, atol=0)
+    assert result["projected_share"] == pytest.approx(on_sphere.mean()) and on_sphere.any() == ("radius" in options)
 
 
 @pytest.mark.parametrize("options", [{"widths": 6, "kernel_gap": True}, {"widths": "inf", "inner_steps": 2}], ids=str)

@@ -25,6 +25,8 @@ def test_a_sweep_gives_the_released_numbers(sweep):
     for name, stored in sweep["variables"].items():
         if name == "predicted_delta_q_noise":  # it was a variance, and is now all that the noise adds
             continue
+        if name == "projected_share" and "radius" in sweep["settings"]:  # it counted samples, and rounding swayed it
+            continue
         if name.startswith("predicted") and result.attrs["prediction"] == "exact":  # the release approximated it
             continue
         assert list(result[name].dims) == stored["dims"], name

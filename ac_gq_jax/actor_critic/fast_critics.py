@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ac_gq_jax.actor_critic.critic import ACTIVATIONS, Layers, make_critic
 from ac_gq_jax.actor_critic.products import inner, products, put_row
 from ac_gq_jax.engine import STATIC, when
-from ac_gq_jax.projection import shrinkage
+from ac_gq_jax.projection import reaches_sphere, shrinkage
 
 # From this width on, writing a hidden layer at every step costs more than keeping its updates as thin factors.
 DELAY_FROM_WIDTH, DELAYED_STEPS = 128, 8
@@ -23,7 +23,7 @@ class KernelState(NamedTuple):
     q: Array
     initial: Array
     distance_sq: Array  # ‖w − w₀‖²
-    projected: Array  # steps at which the projection acted
+    on_sphere: Array  # whether the last step ended there
 
 
 @jax.tree_util.register_dataclass
@@ -43,7 +43,7 @@ class KernelCritic:
         return self.start_from(self.root @ jax.random.normal(key, self.root.shape[1:], jnp.float32))
 
     def start_from(self, table: Array) -> KernelState:
-        return KernelState(table, table, jnp.zeros((), table.dtype), jnp.int64(0))
+        return KernelState(table, table, jnp.zeros((), table.dtype), jnp.bool_(False))
 
     def evaluate(self, state: KernelState, pairs: tuple[Array, ...]) -> tuple[list[Array], None]:
         return [state.q[pair] for pair in pairs], None
@@ -56,7 +56,7 @@ class KernelCritic:
         distance_sq = state.distance_sq + push * (2 * moved + push * self.kernel[pair, pair])
         q, scale = state.q + push * self.kernel[pair], shrinkage(distance_sq, radius)
         q = jnp.where(scale < 1, state.initial + scale * (q - state.initial), q)
-        return KernelState(q, state.initial, distance_sq * scale**2, state.projected + (scale < 1))
+        return KernelState(q, state.initial, distance_sq * scale**2, reaches_sphere(distance_sq, radius))
 
     def is_due(self, state: KernelState) -> None:
         return None
@@ -76,8 +76,8 @@ class NetworkState(NamedTuple):
     weights: Layers
     pending: tuple[tuple[Array, Array], ...]  # for each hidden layer, factors U and V of an update UᵀV not yet added
     bound: Array  # at least ‖w − w₀‖
-    due: Array  # whether the factors are full, or the bound has passed the radius
-    projected: Array
+    due: Array  # whether the factors are full, or the bound has reached the radius
+    on_sphere: Array  # whether the last step ended there, once it is settled
 
 
 class Trace(NamedTuple):
@@ -114,7 +114,7 @@ class NetworkCritic:
         factor = jnp.zeros((DELAYED_STEPS, self.size), self.inputs.dtype)
         pending = ((factor, factor),) * (self.depth - 1) if self.size >= DELAY_FROM_WIDTH else ()
         fixed = replace(critic, inputs=None)
-        return NetworkState(fixed, critic.initial, pending, factor[0, 0], jnp.bool_(False), jnp.int64(0))
+        return NetworkState(fixed, critic.initial, pending, factor[0, 0], jnp.bool_(False), jnp.bool_(False))
 
     def evaluate(self, state: NetworkState, pairs: tuple[Array, ...]) -> tuple[list[Array], list[Trace]]:
         """Return each pair's Q, and the first pair's traces."""
@@ -154,15 +154,16 @@ class NetworkCritic:
                 for row, entry in zip(self.rows[pair], x, strict=True):
                     weights[0] = put_row(weights[0], row, weights[0][row] + entry * change)
         bound = state.bound + jnp.sqrt(length_sq)
-        due = (bound > radius) | (bool(pending) & (slot == DELAYED_STEPS - 1))
-        return state._replace(weights=tuple(weights), pending=tuple(pending), bound=bound, due=due)
+        due = reaches_sphere(bound**2, radius) | (bool(pending) & (slot == DELAYED_STEPS - 1))
+        return NetworkState(state.critic, tuple(weights), tuple(pending), bound, due, on_sphere=jnp.bool_(False))
 
     def is_due(self, state: NetworkState) -> Array:
         return state.due
 
     def settle(self, state: NetworkState, radius: Array) -> NetworkState:
         state = _add_pending(state) if state.pending else state
-        return when(state.bound > radius, lambda now: _project(now, radius), state)._replace(due=jnp.bool_(False))
+        state = when(reaches_sphere(state.bound**2, radius), lambda now: _project(now, radius), state)
+        return state._replace(due=jnp.bool_(False))
 
     def table(self, state: NetworkState) -> Array:
         settled = state._replace(weights=_settled(state), pending=())
@@ -209,4 +210,5 @@ def _project(state: NetworkState, radius: Array) -> NetworkState:
     weights = jax.tree.map(
         lambda w, w0: jnp.where(scale < 1, w0 + scale * (w - w0), w), state.weights, state.critic.initial
     )
-    return state._replace(weights=weights, bound=scale * jnp.sqrt(distance_sq), projected=state.projected + (scale < 1))
+    on_sphere = reaches_sphere(distance_sq, radius)
+    return state._replace(weights=weights, bound=scale * jnp.sqrt(distance_sq), on_sphere=on_sphere)

@@ -22,6 +22,7 @@ class State(NamedTuple):
     softmax: Array | None  # of a table
     laws: Laws
     position: Position
+    projected: Array  # updates that ended on the sphere, not counting the latest: it may be unsettled
 
 
 @jax.tree_util.register_dataclass
@@ -50,7 +51,7 @@ class ActorCritic(Engine):
         shadow = self.shadow and self.shadow.start_from(self.critic.table(critic))
         laws = self.sampler.solve_laws(policy(actor, theta))
         softmax = jax.vmap(masked_softmax)(theta, actor.available) if self.actor_width is None else None
-        return State(critic, shadow, theta, softmax, laws, self.sampler.first(None, None, key, None))
+        return State(critic, shadow, theta, softmax, laws, self.sampler.first(None, None, key, None), jnp.int64(0))
 
     def noise(self, step_key: Array, block: Array) -> Array:
         return self.sampler.noise(step_key, block)
@@ -68,13 +69,15 @@ class ActorCritic(Engine):
 
         critic, q = td_step(self.critic, state.critic)
         shadow = self.shadow and td_step(self.shadow, state.shadow)[0]
-        alpha = jnp.where((tick + 1) % self.inner_steps == 0, lane["alpha"], 0)
+        inner_step = tick % self.inner_steps
+        projected = state.projected + (state.critic.on_sphere & (inner_step == 0))
+        alpha = jnp.where(inner_step == self.inner_steps - 1, lane["alpha"], 0)
         if self.actor_width is None:
             state = self.move_table(state, pair, alpha / (1 - gamma) * q)
         else:
             theta = update_actor(actor, state.theta, pair, q, gamma=gamma, alpha=alpha)
             state = state._replace(theta=theta, laws=self.sampler.solve_laws(policy(actor, theta)))
-        return state._replace(critic=critic, shadow=shadow, position=position)
+        return state._replace(critic=critic, shadow=shadow, position=position, projected=projected)
 
     def move_table(self, state: State, pair: tuple[Array, Array], push: Array) -> State:
         """Return the state at θ + push·∇ ln π(pair), which changes one row."""
@@ -102,7 +105,7 @@ class ActorCritic(Engine):
     def snapshot(self, lane: Lane, state: State) -> Snapshot:
         critic, shadow = state.critic, None if self.shadow is None else state.shadow.q
         view = {"theta": state.theta, "q": self.critic.table(critic), "distance": self.critic.distance(critic)}
-        return Snapshot(view | {"shadow": shadow}, critic.projected)
+        return Snapshot(view | {"shadow": shadow}, state.projected + critic.on_sphere)
 
     def cpu_batches(self) -> dict[int, float]:
         return {1: 1.0}  # a run's own vectors fill the registers, and under vmap its row updates become scatters

@@ -22,7 +22,7 @@ from ac_gq_jax.actor_critic.splitting import mean_critic_direction, mean_td_erro
 from ac_gq_jax.actor_critic.updates import critic_direction
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.exact import Table, q_values
-from ac_gq_jax.projection import shrinkage, squared_norm
+from ac_gq_jax.projection import reaches_sphere, shrinkage, squared_norm
 from ac_gq_jax.rule import Params, Sample, Task
 
 MAX_KERNEL_PAIRS = 5000
@@ -157,7 +157,7 @@ def project(task: Task, params: Params, radius: Array) -> tuple[Params, Array]:
             lambda w, w0: jnp.where(scale < 1, w0 + scale * (w - w0), w), params[entry], _centre(params, entry)
         )
 
-    return _each(params, shrink, shrink), distance_sq(params) > radius**2
+    return _each(params, shrink, shrink), reaches_sphere(distance_sq(params), radius)
 
 
 def view(task: Task, params: Params) -> Params:

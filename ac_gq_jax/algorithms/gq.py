@@ -18,7 +18,7 @@ from ac_gq_jax.hooks import Hooks
 from ac_gq_jax.mdp.exact import state_values
 from ac_gq_jax.mdp.targets import live_pairs, visit_shares
 from ac_gq_jax.parsers import number
-from ac_gq_jax.projection import project, squared_norm
+from ac_gq_jax.projection import project, reaches_sphere, squared_norm
 from ac_gq_jax.rule import Params, Rule, Sample, Task
 from ac_gq_jax.setting import Option, Setting, Values
 from ac_gq_jax.sweep.settings import ONE_SAMPLE_CONSTANT_STEPS, half_decades
@@ -63,8 +63,8 @@ def mean(task: Task, params: Params) -> Params:
 
 def project_each(task: Task, params: Params, radius: Array) -> tuple[Params, Array]:
     """Appendix A projects θ and ω, each by itself."""
-    outside = jnp.maximum(squared_norm(params["theta"]), squared_norm(params["omega"])) > radius**2
-    return params | {name: project(params[name], radius) for name in Weights._fields}, outside
+    on_sphere = reaches_sphere(jnp.maximum(squared_norm(params["theta"]), squared_norm(params["omega"])), radius)
+    return params | {name: project(params[name], radius) for name in Weights._fields}, on_sphere
 
 
 def residuals(task: Task, params: Params) -> dict[str, Array]:

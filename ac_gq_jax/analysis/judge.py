@@ -17,7 +17,7 @@ from ac_gq_jax.analysis.verdicts import MIN_SEEDS, TOLERANCE
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.store.upgrades import upgrade
 
-HELD_UP = 0.01  # a projection that acts on this share of steps shapes the errors
+HELD_UP = 0.01  # a projection that acts on this share of updates shapes the errors
 MIN_RECORDS = 16  # with fewer strata, a time average can be off by a factor that changes with T
 MDP_DIMS = ("mdp", "mdp_seed")
 WORST_FIRST = ("slower", "inconclusive", None, "tight", "faster")
@@ -207,7 +207,7 @@ def _with_caveats(rate: Rate, cell: xr.Dataset, caveats: list) -> Rate:
     if "policy_failed" in cell and (count := _seeds_with(cell["policy_failed"])):
         return rate.undecided(f"in {count} of {seeds} seeds the rule's policy returned no probabilities")
     if (share := float(cell["projected_share"].mean("seed").max())) > HELD_UP:
-        return rate.undecided(f"held up by the projection, which acts on up to {share:.0%} of the steps")
+        return rate.undecided(f"held up by the projection, which acts on up to {share:.0%} of the updates")
     if f"{rate.quantity}_curve" in cell and "weight" in cell and "horizon" in cell.coords and rate.claimed is not None:
         records = (cell["weight"] > 0).sum("record")
         if (records < np.minimum(cell["horizon"], MIN_RECORDS)).any():

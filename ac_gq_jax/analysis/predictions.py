@@ -13,7 +13,7 @@ from ac_gq_jax.errors import NotPredictable
 from ac_gq_jax.hooks import Theory
 from ac_gq_jax.sweep.plan import Cell, Plan, at_horizons, bind_cells, fingerprint
 
-PROJECTS = 1e-3  # share of steps above which the unprojected dynamics no longer describe a run
+PROJECTS = 1e-3  # share of updates above which the unprojected dynamics no longer describe a run
 STANDARD_ERRORS, FEWEST_SEEDS = 4, 8
 ALLOWED = {"exact": 0.01, "small-step": 0.1}  # relative: for the strata, and for the approximation
 FARTHEST = 12  # the last power of ten to which a bending curve is followed

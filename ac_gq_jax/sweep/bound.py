@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 from ac_gq_jax.engine import STATIC, Clock, Lane, Tick
-from ac_gq_jax.projection import project, squared_norm
+from ac_gq_jax.projection import project, reaches_sphere, squared_norm
 from ac_gq_jax.rule import Params, Rule, Sample, Task
 
 
@@ -98,11 +98,11 @@ class Bound:
         return {name: size("beta" if name in self.rule.fast else "alpha") for name in self.stepped(params)}
 
     def project(self, task: Task, params: Params, radius: Array) -> tuple[Params, Array]:
-        """Return the params in their ball, and whether they were outside."""
+        """Return the params in their ball, and whether they are on its sphere."""
         if own := self.rule._hooks.project:
             return own(task, params, radius)
         stepped = self.stepped(params)
-        return params | project(stepped, radius), squared_norm(stepped) > radius**2
+        return params | project(stepped, radius), reaches_sphere(squared_norm(stepped), radius)
 
     def view(self, task: Task, params: Params) -> Params:
         return _arrays(self.rule.output(task, params)) if self.rule.output else params

@@ -139,7 +139,7 @@ def _summarise(cell: Cell, work: Work, values: dict[str, NDArray]) -> dict[str, 
         grown = curves[..., -1].max(0) > DIVERGED * np.maximum(curves[..., 0].max(0), 1)
     summary = {name: array.astype(float) for name, array in summary.items()}
     summary["diverged"] = grown | ~np.isfinite(curves).all((0, 2))
-    summary["projected_share"] = counts["projected"] / job.stops[-1]
+    summary["projected_share"] = counts["projected"] / cell.settings["horizon"]
     return summary | ({"policy_failed": counts["faulty"]} if "faulty" in counts else {})
 
 

@@ -59,8 +59,9 @@ class Plain(Engine):
             params[name] = jax.tree.map(lambda now, along, by=size: now + by * along, state.params[name], params[name])
         if "radius" not in lane:
             return State(params, position, state.projected)
-        params, outside = self.bound.project(task, params, lane["radius"])
-        return State(params, position, state.projected + outside)
+        params, on_sphere = self.bound.project(task, params, lane["radius"])
+        completes = self.bound.rule._hooks.clock.completes(task.settings, task.tick.number)
+        return State(params, position, state.projected + (on_sphere & completes))
 
     def steps(self, lane: Lane, state: State, noise: Any, first: Array, end: Array) -> State:
         return _steps(self, lane, state, noise, first, end)
