@@ -19,6 +19,7 @@ from ac_gq_jax.sweep.dataset import Sweep, check_distinct, mdp_coordinates, mdp_
 from ac_gq_jax.sweep.jobs import error_names
 from ac_gq_jax.sweep.plan import Plan, fingerprint
 from ac_gq_jax.sweep.progress import say
+from ac_gq_jax.sweep.trial_run import check_indices
 
 AFTERWARDS = ("predict", "along", "claimed")  # settings that change no run
 
@@ -52,6 +53,8 @@ class Computation:
             claims = {} if prefix in twins else claimed_rates(other, sweep.errors)
             self.beside[prefix] = sweep, claims
             self.others += [prefix + name for name in dict.fromkeys([*sweep.errors, *claims])]
+        for checked in (plan, *beside.values()):
+            check_indices(checked.cells)
         check_distinct([*self.sweep.dims, *self.others])
         self.coords = {name: one for name, one in mdp_coordinates(plan).items() if name not in self.sweep.dims}
         if along := plan.general["along"]:
@@ -109,6 +112,7 @@ def prediction_of(plan: Plan) -> xr.Dataset:
     """Return a plan's predictions as a result of their own."""
     from ac_gq_jax.analysis.predictions import predict_cells
 
+    check_indices(plan.cells)
     say(plan.notes)
     predicted, notes = predict_cells(plan)
     result = xr.Dataset(coords=plan.grid.coords).assign(predicted).assign_attrs(predicted.attrs)

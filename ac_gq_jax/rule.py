@@ -13,6 +13,7 @@ from ac_gq_jax.mdp.sampling import Transition
 Params = dict[str, Any]
 Sample = Transition
 Exponents = float | Mapping[str, float | None] | None
+ROLES = ("start", "policy", "update", "output", "residuals", "errors")  # a rule's functions that are traced
 
 
 class Task(NamedTuple):

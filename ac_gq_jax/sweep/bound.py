@@ -22,12 +22,18 @@ class Program:
         code: stands for the rule. Its functions cannot, since they may read globals that have changed.
         static: the static settings.
         by_lane: the names of the settings that the rule reads from a lane.
+        indexes: whether a user's rule has an index that may be out of range.
+        token: unlike any other, if the rule calls back to Python. Its trace does not show what to.
+        opaque: whether its numbers depend on such a call.
     """
 
     rule: Rule = field(compare=False)
     code: str
     static: tuple[tuple[str, Any], ...]
     by_lane: tuple[str, ...]
+    indexes: bool = False
+    token: object = None
+    opaque: bool = False
 
 
 @jax.tree_util.register_dataclass

@@ -1,20 +1,24 @@
 """A user's rule is checked before anything runs, one function at a time, so that a mistake is reported against it."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Jaxpr, Literal
 
+from ac_gq_jax.callbacks import calls_back, returns_from_python, with_full_precision
 from ac_gq_jax.engine import Lane
 from ac_gq_jax.errors import TRACED, InputError
-from ac_gq_jax.rule import Params, Rule, Task
+from ac_gq_jax.indexing import may_slip
+from ac_gq_jax.rewriting import equations
+from ac_gq_jax.rule import ROLES, Params, Rule, Task
 from ac_gq_jax.setting import flag
 from ac_gq_jax.store.files import digest
-from ac_gq_jax.sweep.bound import Bound
+from ac_gq_jax.sweep.bound import Bound, Program
 from ac_gq_jax.sweep.samplers import blank_sample
 from ac_gq_jax.sweep.settings import RUN, YIELDING
 from ac_gq_jax.tracing import shapes_of
@@ -66,32 +70,55 @@ class Inspector:
     """Checks one sweep's rule, once for each program."""
 
     def __init__(self) -> None:
-        self.codes: dict[Any, str] = {}
+        self.programs: dict[Any, Program] = {}
 
     def identify(self, bound: Bound, lane: Lane, sampling: str) -> Bound:
         """Return the rule, known by what its functions compute now, and not by which objects they are."""
         leaves, structure = jax.tree.flatten(shapes_of(bound))
-        if (key := (structure, *leaves)) not in self.codes:
-            self.codes[key] = digest(
-                *_check_functions(bound, lane, sampling), repr((bound.rule.fast, bound.rule.memory))
-            )
-        bound = replace(bound, program=replace(bound.program, code=self.codes[key]))
+        if (key := (structure, *leaves)) not in self.programs:
+            self.programs[key] = _identified(bound.program, _check_functions(bound, lane, sampling))
+        bound = replace(bound, program=self.programs[key])
         if bound.rule.policy:
             _check_policy(np.asarray(_first_policy(bound, lane)), bound.shared.mdp.available)
         return bound
 
 
-def _check_functions(bound: Bound, lane: Lane, sampling: str) -> list[str]:
-    """Return the text of each function's program."""
-    rule, texts = bound.rule, []
+def _identified(program: Program, traces: list[tuple[Jaxpr, str]]) -> Program:
+    rule, operations = program.rule, [one for jaxpr, _ in traces for one in equations(jaxpr)]
+    if opaque := any(map(returns_from_python, operations)):
+        widened: Any = {role: with_full_precision(getattr(rule, role)) for role in ROLES if getattr(rule, role)}
+        rule = replace(rule, **widened)
+    arrays = [array for jaxpr, _ in traces for array in _literal_arrays(jaxpr)]
+    return replace(
+        program,
+        rule=rule,
+        code=digest(*(text for _, text in traces), *arrays, repr((rule.fast, rule.memory))),
+        indexes=any(may_slip(jaxpr) for jaxpr, _ in traces),
+        token=object() if any(map(calls_back, operations)) else None,
+        opaque=opaque,
+    )
+
+
+def _literal_arrays(jaxpr: Jaxpr) -> Iterator[bytes]:
+    """Under `jax_use_simplified_jaxpr_constants`, the arrays that a function closes over are not in its text."""
+    for one in [*jaxpr.outvars, *(one for equation in equations(jaxpr) for one in equation.invars)]:
+        if isinstance(one, Literal):
+            is_key = jnp.issubdtype(one.aval.dtype, jax.dtypes.prng_key)
+            yield np.asarray(jax.random.key_data(one.val) if is_key else one.val).tobytes()
+
+
+def _check_functions(bound: Bound, lane: Lane, sampling: str) -> list[tuple[Jaxpr, str]]:
+    """Return each function's trace, and the text of its program."""
+    rule, traces = bound.rule, []
 
     def traced(role: str, *arguments: Any, hint: str = "") -> Any:
         def function(bound: Bound, lane: Lane, index: Any, word: Any, *rest: Any) -> Any:
             return getattr(rule, role)(bound.task(lane, index, word), *rest)
 
         hint += " Its prepare returns None." * (bool(rule.prepare) and bound.shared.solved is None)
-        lowered = call(role, jax.jit(function).lower, bound, lane, np.int64(0), np.uint32(0), *arguments, hint=hint)
-        texts.append(lowered.as_text() + str(jax.tree.structure(lowered.out_info)))
+        trace = call(role, jax.jit(function).trace, bound, lane, np.int64(0), np.uint32(0), *arguments, hint=hint)
+        lowered = call(role, trace.lower)
+        traces.append((trace.jaxpr.jaxpr, lowered.as_text() + str(jax.tree.structure(lowered.out_info))))
         for leaf in jax.tree.leaves(lowered.out_info):
             if jnp.issubdtype(leaf.dtype, jnp.complexfloating):
                 raise InputError(f"The rule's {role} returns complex numbers. Return their real part, or both parts.")
@@ -113,7 +140,7 @@ def _check_functions(bound: Bound, lane: Lane, sampling: str) -> list[str]:
     _check_errors(*(traced(role, view) if getattr(rule, role) else {} for role in ("residuals", "errors")))
     if rule.policy and (shape := _shapes(traced("policy", params, np.int32(0)))) != (bound.shared.mdp.actions,):
         raise InputError(f"The rule's policy returns shape {shape}, and must return ({bound.shared.mdp.actions},).")
-    return texts
+    return traces
 
 
 def _shapes(tree: Any) -> Any:
