@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
+from threading import Lock
 from typing import Any, NamedTuple
 
 import jax
@@ -29,6 +30,8 @@ BLOW_UP = 1e50
 LARGEST_STEP = 0.5  # the share of the way to rest that a last step may go
 NOISE_GAIN = 3.0  # how much larger the noise may be around the mean path than on it
 LARGE, PROJECTED = "the steps are too large for it", "the projection acts"
+
+_lsoda = Lock()  # before SciPy 1.17, all solves in a process share one state
 
 
 class Crossing(NamedTuple):
@@ -207,7 +210,8 @@ def _mean_path(dynamics: Dynamics, starts: NDArray, wanted: NDArray) -> dict[flo
     bounded.terminal = True  # type: ignore[attr-defined]
     band = starts.shape[1] - 1  # the starts do not interact, so the Jacobian is block-diagonal
     options = {"rtol": 1e-6, "atol": 1e-9, "lband": band, "uband": band, "events": bounded}
-    solution = solve_ivp(velocity, (0, times[-1]), starts.reshape(-1), "LSODA", times, **options)
+    with _lsoda:
+        solution = solve_ivp(velocity, (0, times[-1]), starts.reshape(-1), "LSODA", times, **options)
     return dict(
         zip(solution.t, np.reshape(np.transpose(solution.y), (-1, *starts.shape)), strict=True)
     )  # until it diverges
