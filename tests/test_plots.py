@@ -48,7 +48,8 @@ def test_a_saved_figure_has_no_type_3_fonts_and_changes_no_global_state():
     for figure in (own, pickle.loads(pickle.dumps(panels(1, 1)[0]))):
         pdf = saved(figure)
         assert b"/Type3" not in pdf and b"/FontFile2" in pdf
-    assert b"/FontType 3" not in saved(panels(1, 1)[0], "ps")
+    # Matplotlib 3.9 writes "/FontType 3" inside a Type 42 font too, as a fallback for old printers.
+    assert b"/FontType 42 def" in saved(panels(1, 1)[0], "ps")
     assert dict(mpl.rcParams) == before
 
 
