@@ -78,10 +78,13 @@ def test_reproduce_keeps_what_is_not_ours(name, folder):
     assert (folder / "out" / name).read_text() == "my notes" and seen(force=True) == "2"
 
 
-def test_a_truncated_summary_is_written_again(folder):
+def test_a_truncated_summary_is_written_again_only_if_forced(folder):
     seen()
     (folder / "out/summary.json").write_text('{"rates": [')
-    assert not plot("out", "mine")["failed"] and json.loads((folder / "out/summary.json").read_text())["experiments"]
+    with pytest.raises(InputError, match="did not write .*summary.json"):
+        plot("out", "mine")
+    assert not plot("out", "mine", force=True)["failed"]
+    assert json.loads((folder / "out/summary.json").read_text())["experiments"]
 
 
 def test_run_keeps_a_figure_that_is_not_ours(folder, capsys):

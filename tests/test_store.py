@@ -1,12 +1,12 @@
 """Locks, checkpoints, result files, and telling our files from others'."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +15,8 @@ from matplotlib.figure import Figure
 from support import ROOT
 
 from ac_gq_jax import InputError
+from ac_gq_jax.maker import MAKER
+from ac_gq_jax.report.pages import PAGES, write_pages
 from ac_gq_jax.store import results
 from ac_gq_jax.store.checkpoints import Checkpoints, checkpointing
 from ac_gq_jax.store.locks import claimed
@@ -189,15 +191,25 @@ def test_a_result_saved_again_as_netcdf4_opens(engine, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", METADATA)
-def test_a_figure_is_ours_by_its_mark_or_as_the_first_release_drew_it(suffix, tmp_path):
+def test_a_figure_is_ours_only_by_its_mark(suffix, tmp_path):
     path, figure = tmp_path / f"gq{suffix}", Figure((1, 1))
+    shutil.copy(STORED, tmp_path)
     figure.savefig(path, metadata=METADATA[suffix])
     assert is_ours(path)
-    figure.savefig(path, dpi=150, metadata={key: None for key in METADATA[suffix] if "Date" in key})
-    assert not is_ours(path)
-    shutil.copy(STORED, tmp_path)
-    assert is_ours(path)
-    figure.savefig(path)  # the user's own plot of that result
+    undated = {key: None for key in METADATA[suffix] if "Date" in key}
+    another_maker = {key: value and f"{value}-plots" for key, value in METADATA[suffix].items()}
+    for metadata in ({}, undated, another_maker):
+        figure.savefig(path, dpi=150, metadata=metadata)
+        assert not is_ours(path), metadata
+
+
+@pytest.mark.parametrize(("suffix", "place"), [(".svg", b"</svg>"), (".pdf", b"1 0 obj")])
+def test_a_document_that_includes_our_figure_is_not_ours(suffix, place, tmp_path):
+    path = tmp_path / f"gq{suffix}"
+    Figure((1, 1)).savefig(path, metadata=METADATA[suffix])
+    included = re.search(rb"<svg.*</svg>|\d+ 0 obj\n<< /Creator.*?endobj\n", path.read_bytes(), re.DOTALL)[0]
+    Figure((1, 1)).savefig(path, metadata=dict.fromkeys(METADATA[suffix]))
+    path.write_bytes(path.read_bytes().replace(place, included + place, 1))
     assert not is_ours(path)
 
 
@@ -205,21 +217,34 @@ def test_the_published_figures_and_pages_are_ours():
     assert [path.name for path in (ROOT / "figures").iterdir() if not is_ours(path)] == []
 
 
-def test_other_files_are_refused_unless_forced(tmp_path):
-    texts = {"report.md": "# Notes", "report.html": f"<p>{TITLE}</p>", "gq.png": "?", "summary.json": json.dumps([1])}
-    shutil.copy(STORED, tmp_path)
-    for name, text in (texts | {"mine.nc": "?"}).items():
-        (tmp_path / name).write_text(text)
-        with pytest.raises(InputError, match=f"did not write .*{name}.*--force"):
-            refuse_foreign([tmp_path / "gq.nc", tmp_path / name], force=False)
-        refuse_foreign([tmp_path / name], force=True)
-    (tmp_path / "report.html").write_text(f"<title>{TITLE}</title>")
-    refuse_foreign([tmp_path / "gq.nc", tmp_path / "report.html", tmp_path / "absent.png"], force=False)
+def test_the_pages_that_we_write_are_ours(tmp_path):
+    write_pages(tmp_path, {"rates": [], "experiments": [], "failed": {}})
+    assert [is_ours(tmp_path / page) for page in PAGES] == [True, True, True]
 
 
-def test_a_truncated_summary_is_ours_beside_our_results(tmp_path):
-    summary = Path(tmp_path, "summary.json")
-    summary.write_bytes((ROOT / "figures/summary.json").read_bytes()[:500])
-    assert not is_ours(summary)
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("report.md", "# Notes"),
+        ("report.md", f"# {TITLE}\n\nMy notes on it."),
+        ("report.html", f"<p>{TITLE}</p>"),
+        ("report.html", f"<html><head><title>{TITLE}</title></head>My notes on it.</html>"),
+        ("summary.json", json.dumps([1])),
+        ("summary.json", '{"loss": 1}\n{"loss": 2}'),
+        ("summary.json", '{\n "rates": [\n  0.1'),
+        ("summary.json", json.dumps({"rates": [0.1], "experiments": ["mine"], "failed": 0})),
+        ("summary.json", json.dumps({"rates": [], "experiments": [], "failed": {}, "notes": "mine"}, indent=1)),
+        ("gq.png", "?"),
+        ("gq.png", ""),
+        ("gq.svg", "?"),
+        ("mine.npz", f"compared with {MAKER}"),
+        ("mine.nc", "?"),
+    ],
+)
+def test_other_files_are_refused_unless_forced(name, text, tmp_path):
     shutil.copy(STORED, tmp_path)
-    assert is_ours(summary)
+    (tmp_path / name).write_text(text)
+    paths = [tmp_path / "gq.nc", tmp_path / name, tmp_path / "absent.png"]
+    with pytest.raises(InputError, match=f"did not write {re.escape(str(tmp_path / name))}, and .*--force"):
+        refuse_foreign(paths, force=False)
+    refuse_foreign(paths, force=True)

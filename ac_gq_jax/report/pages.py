@@ -15,7 +15,7 @@ from ac_gq_jax.report.answers import Answer, answers, still_open, too_slow
 from ac_gq_jax.report.style import style
 from ac_gq_jax.report.tables import Row, overview, rate_rows
 from ac_gq_jax.store.files import atomically
-from ac_gq_jax.store.ownership import METADATA, TITLE
+from ac_gq_jax.store.ownership import HTML_START, KEY_TITLE, METADATA, TITLE
 
 PAGES = ("summary.json", "report.html", "report.md")
 LEAD = (
@@ -80,7 +80,7 @@ def _page(write: "_Html | _Markdown", summary: dict) -> str:
     ]
     parts += [write.cards(found), write.text(_errata(entries), "The proofs")]
     parts += [write.text(" ".join(filter(None, [still_open(summary), too_slow(summary), _provenance(entries)])))]
-    parts += [write.folded("How to read a verdict", write.text(KEY))]
+    parts += [write.folded(KEY_TITLE, write.text(KEY))]
     parts += [write.folded("Every verdict", write.table(overview(summary)))]
     figures = [answer.theorem.figure for answer in found]
     for section in SECTIONS:
@@ -161,11 +161,8 @@ class _Html:
         self.folder = folder
 
     def page(self, parts: list[str]) -> str:
-        head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{TITLE}</title>'
         body = "\n".join([f"<h1>{TITLE}</h1>", *parts])
-        return (
-            f'<!doctype html>\n<html lang="en"><head>{head}<style>{CSS}</style></head><body>\n{body}\n</body></html>\n'
-        )
+        return f"{HTML_START}{CSS}</style></head><body>\n{body}\n</body></html>\n"
 
     def text(self, words: str, lead: str = "") -> str:
         return f"<p>{f'<b>{lead}.</b> ' * bool(lead)}{_typeset(words)}</p>" * bool(words)
