@@ -142,6 +142,8 @@ def check_axis(along: str, coords: Any) -> None:
 def _checked(result: xr.Dataset, quantity: str | None) -> xr.Dataset:
     if not isinstance(result, xr.Dataset):
         raise InputError("fit_rates takes a whole result of `run`. For one variable, use fit_rate.")
+    if not isinstance(quantity, str | None):
+        raise InputError("The quantity must be the name of one variable. Without it, every judged error is fitted.")
     if "seed" not in result.dims:
         raise InputError("A verdict needs the result's seeds, and they were averaged or picked. Pass it with them.")
     if "log_powers" not in result.attrs:

@@ -2,13 +2,15 @@
 
 import html
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from ac_gq_jax.analysis.error_tables import Errors, ErrorTable, read_errors
 from ac_gq_jax.analysis.outlook import Outlook, outlook
 from ac_gq_jax.analysis.slopes import Curve
 from ac_gq_jax.analysis.verdicts import decide, has_halves, too_little
@@ -103,9 +105,18 @@ class Rates(list[Rate]):
         return f"<table><tr>{head.replace('td>', 'th>')}</tr>{''.join(f'<tr>{row}</tr>' for row in body)}</table>"
 
 
+def as_rates(rates: Rate | Iterable[Rate]) -> list[Rate]:
+    """Return one fit or several as a list, and refuse anything else."""
+    listed = list(rates) if isinstance(rates, Iterable) else [rates]
+    if not all(isinstance(rate, Rate) for rate in listed):
+        raise InputError("This takes a Rate, or a list of them. Fit the errors first, with fit_rate or fit_rates.")
+    return listed
+
+
 def fit_rate(
-    errors: xr.DataArray,
+    errors: Errors,
     *,
+    x: ArrayLike | None = None,
     along: str = "horizon",
     claimed: float | None = None,
     log_power: float = 0.0,
@@ -115,7 +126,9 @@ def fit_rate(
 ) -> Rate:
     """Fit log(mean error) on log x, and judge the claim that the error is O(x^claimed · log(x)^log_power).
 
-    `errors` has the dimensions `along` and `seed`. A seed with a NaN or infinite error counts as diverged.
+    `errors` holds an error for each x and seed. It is a DataArray with the dimensions `along` and `seed`, a pandas
+    table, a dict from x to the seeds' errors, or a plain array with the values of x in `x`.
+    A seed with a NaN or infinite error counts as diverged.
     `prediction` is the predicted error along the same coordinate, best to far beyond the errors. The reason quotes it
     while the curve is still bending, and the verdict never depends on it.
 
@@ -123,10 +136,13 @@ def fit_rate(
     >>> errors = xr.DataArray(noise / horizons[:, None] ** 0.5, {"horizon": horizons}, ("horizon", "seed"))
     >>> fit_rate(errors, claimed=-0.5).verdict, fit_rate(errors, claimed=-1).verdict
     ('tight', 'slower')
+    >>> fit_rate(errors.values, x=horizons, claimed=-0.5).verdict
+    'tight'
     """
-    x, y = _points(errors, along)
+    table = read_errors(errors, along, x)
+    x, y = _ascending(table)
     predicted = None if prediction is None else _predicted_points(prediction, along)
-    rate = Rate(quantity=str(errors.name or "error"), along=along, label=label, claimed=claimed, control=control)
+    rate = Rate(quantity=table.quantity, along=along, label=label, claimed=claimed, control=control)
     with np.errstate(invalid="ignore", over="ignore"):
         band = tuple(map(tuple, np.quantile(y, [0.05, 0.95], axis=1).tolist())) if len(x) else ()
         rate = replace(rate, x=tuple(x.tolist()), mean=tuple(y.mean(1).tolist()), band=band)
@@ -166,21 +182,14 @@ def _obstacle(x: NDArray, y: NDArray, along: str) -> str:
 
 def _predicted_points(prediction: xr.DataArray, along: str) -> tuple[NDArray, NDArray]:
     if not isinstance(prediction, xr.DataArray) or along not in prediction.coords:
-        raise InputError(f"A prediction must be one variable with the coordinate {along!r}, as the errors have.")
+        raise InputError(f"A prediction must be one labelled variable: xarray.DataArray(values, {{{along!r}: x}}).")
     if prediction[along].ndim != 1 or prediction.size != prediction[along].size:
         raise InputError(f"A prediction must vary along {along!r} alone. Pick one value of the rest with .sel().")
-    x, y = _points(prediction, along)
+    x, y = _ascending(read_errors(prediction, along))
     return x, y[:, 0]
 
 
-def _points(errors: xr.DataArray, along: str) -> tuple[NDArray, NDArray]:
-    """Return ascending x, without an infinite width, and the errors by x and seed."""
-    if along not in errors.coords or errors[along].ndim != 1:
-        raise InputError(f"The errors have no coordinate {along!r} to fit along. They have {list(errors.dims)}.")
-    axis: Any = errors[along].dims[0]
-    if several := [dim for dim in errors.dims if dim not in (axis, "seed") and errors.sizes[dim] > 1]:
-        raise InputError(f"The errors also vary along {several}. Pick one value of each with .sel().")
-    x = errors[along].values.astype(float)
-    y = errors.transpose(axis, ...).values.astype(float).reshape(len(x), errors.sizes.get("seed", 1))
-    order = [i for i in np.argsort(x) if 0 < x[i] < np.inf]
-    return x[order], y[order]
+def _ascending(table: ErrorTable) -> tuple[NDArray, NDArray]:
+    """Return the points that a log axis can hold, in order. An infinite width is not among them."""
+    order = [i for i in np.argsort(table.x) if 0 < table.x[i] < np.inf]
+    return table.x[order], table.y[order]

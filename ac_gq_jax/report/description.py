@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from ac_gq_jax.analysis.rates import Rate
+import numpy as np
+
+from ac_gq_jax.analysis.rates import Rate, as_rates
 from ac_gq_jax.report.plots import signed
 
 
@@ -29,12 +31,15 @@ class Description:
 
 def span(values: Iterable[float], spec: str = ".2f") -> str:
     """Return "least to greatest" in a format, or one number if they look the same."""
+    if hasattr(values, "__array__"):  # iterating would give a table's rows, or a DataFrame's column names
+        values = np.asarray(values).flat
     ordered = sorted(map(float, values))
     return " to ".join(dict.fromkeys(format(v, spec).replace("-", "−") for v in ordered[:1] + ordered[-1:])) or "n/a"
 
 
-def verdicts(rates: Sequence[Rate]) -> str:
+def verdicts(rates: Rate | Sequence[Rate]) -> str:
     """Return a phrase such as "slopes −0.52 to −0.49 (3 tight, 1 inconclusive)"."""
+    rates = as_rates(rates)
     slopes = sorted(rate.slope for rate in rates)
     counts = Counter(rate.verdict for rate in rates if rate.verdict).most_common()
     tally = ", ".join(f"{count} " * (len(rates) > 1) + str(verdict) for verdict, count in counts)

@@ -9,13 +9,13 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
-import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from ac_gq_jax.analysis.rates import Rate
+from ac_gq_jax.analysis.error_tables import Errors, read_errors
+from ac_gq_jax.analysis.rates import Rate, as_rates
 from ac_gq_jax.report.labels import axis_label, key_label
 from ac_gq_jax.report.legends import SHARED, grow_for_legends, label_curves
 from ac_gq_jax.report.style import COLOURS, GREY, MARKERS, STYLE, new_window, panels, preferred, style, style_of
@@ -43,7 +43,8 @@ def plot_rates(rates: Rate | Sequence[Rate], *, ax: Axes | None = None, colours:
     may hold mathematics, such as `$\alpha$`. A share of the prediction that stays under a fifth is left out.
     Your rcParams apply. Without `ax`, the figure fits a paper's column, and is saved with TrueType fonts.
     """
-    rates = [rates] if isinstance(rates, Rate) else list(rates)
+    rates = as_rates(rates)
+    colours = [colours] if isinstance(colours, str) else colours
     panel = new_window() if ax is None else ax
     with style_of(panel):
         _draw_rates(
@@ -205,8 +206,12 @@ def _lay_out_once(figure: Figure) -> None:
         figure.set_layout_engine(None)
 
 
-def plot_band(x: ArrayLike, values: xr.DataArray, *, ax: Axes, median: bool = False, **line: Any) -> None:
-    """Draw the mean or the median over `seed`, with a 5–95% band. `line` goes to matplotlib."""
-    by_seed = values.transpose("seed", ...).values.reshape(values.sizes["seed"], -1)
-    [drawn] = ax.plot(x, np.median(by_seed, 0) if median else by_seed.mean(0), **line)
-    ax.fill_between(x, *np.quantile(by_seed, [0.05, 0.95], axis=0), color=drawn.get_color(), alpha=0.15, lw=0)
+def plot_band(x: ArrayLike, values: Errors, *, ax: Axes, median: bool = False, **line: Any) -> None:
+    """Draw the mean or the median over seeds, with a 5–95% band.
+
+    `values` has one for each x and seed, in any form that `fit_rate` takes. `line` goes to matplotlib.
+    """
+    along = getattr(x, "name", None) or "horizon"
+    y = read_errors(values, along, np.arange(np.size(x))).y  # x itself may be words or dates
+    [drawn] = ax.plot(x, np.median(y, 1) if median else y.mean(1), **line)
+    ax.fill_between(x, *np.quantile(y, [0.05, 0.95], axis=1), color=drawn.get_color(), alpha=0.15, lw=0)

@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, FancyArrowPatch
 from matplotlib.path import Path as Curve
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from ac_gq_jax.errors import InputError
 from ac_gq_jax.report.labels import plain
 from ac_gq_jax.report.plots import save_figure
 from ac_gq_jax.report.style import COLOURS, GREY, WIDTH, panels, style
@@ -42,15 +43,18 @@ def draw_finding(finding: Any, path: str | Path | None = None) -> Figure:
     return figure
 
 
-def draw_mdp(ax: Axes, transition: NDArray, notes: Arrays) -> Axes:
+def draw_mdp(ax: Axes, transition: ArrayLike, notes: Mapping[str, ArrayLike]) -> Axes:
     """Draw an (S, A, S) kernel. Those `notes` that are by state or by pair are written beside each."""
+    transition, arrays = np.asarray(transition), {name: np.asarray(each) for name, each in notes.items()}
+    if transition.ndim != 3 or transition.shape[0] != transition.shape[2]:
+        raise InputError(f"The transitions must have the shape (states, actions, states), and have {transition.shape}.")
     states, actions, _ = transition.shape
     turns = np.pi - 2 * np.pi * np.arange(states) / states
     ring = 0.75 / np.sin(np.pi / states) if states > 1 else 0
     centres = ring * np.exp(1j * turns)  # places are complex numbers
     fan = np.pi * (np.arange(actions) - (actions - 1) / 2) / actions * (2 if states == 1 else 1.2)
-    by_state = {name: each for name, each in notes.items() if each.shape == (states,)}
-    by_pair = {name: each for name, each in notes.items() if each.shape[:2] == (states, actions) and each.ndim <= 3}
+    by_state = {name: each for name, each in arrays.items() if each.shape == (states,)}
+    by_pair = {name: each for name, each in arrays.items() if each.shape[:2] == (states, actions) and each.ndim <= 3}
     for state, centre in enumerate(centres):
         ax.add_patch(Circle(_xy(centre), STATE, fc="white", ec="black", zorder=3))
         ax.text(*_xy(centre), f"s{state}", ha="center", va="center", zorder=4)
