@@ -6,19 +6,26 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
 from matplotlib.figure import Figure
-from support import ROOT
+from support import ROOT, untidy
 
-from ac_gq_jax import InputError
+from ac_gq_jax import InputError, run
+from ac_gq_jax.mdp import MDP, make_mdp
+from ac_gq_jax.runs import plan_of
+from ac_gq_jax.runtime import exact_mode
 from ac_gq_jax.store import results
 from ac_gq_jax.store.checkpoints import Checkpoints, checkpointing
 from ac_gq_jax.store.locks import claimed
+from ac_gq_jax.store.mdps import stored_mdps
 from ac_gq_jax.store.ownership import METADATA, TITLE, is_ours, refuse_foreign
+from ac_gq_jax.sweep.dataset import planned_mdps
+from ac_gq_jax.sweep.models import stored_mdp
 
 STORED = ROOT / "tests/stored/version-1/gq.nc"
 ARRAYS = {"tick": np.array(7), "error": np.arange(4.0)}
@@ -172,6 +179,56 @@ def test_cases_of_every_shape_survive_together(tmp_path):
         xr.testing.assert_identical(split[label], case)
     plain = xr.load_dataset(tmp_path / "one.nc")["error"].sel(case="both", mdp="a", gamma=0.9)
     assert (plain == 3).all()
+
+
+def with_everything():
+    """An MDP with every optional array."""
+    plain = untidy(0)
+    names = {"state_names": ["río", "b", "c", ""], "action_names": ["left", "right", "stay"]}
+    policies = {"behaviour": plain.behaviour, "target": np.eye(3)[[0, 1, 0, 2]]}
+    more = {"start": [0.5, 0.5, 0, 0], "terminal": [0, 0, 1, 0], "features": plain.features}
+    return make_mdp(plain.transition, np.ones((4, 3)) * [[1], [2], [0], [3]], **names, **policies, **more)
+
+
+SMALL = {"horizons": 4, "seeds": 2, "records": 2, "predict": False, "sampling": "synchronous"}
+UNEVEN = SMALL | {"mdp": ["garnet:6,2,2", with_everything()], "mdp_seed": [1, 2], "gamma": [0.5, 0.9]}
+
+
+@pytest.fixture(scope="module")
+def uneven():
+    return run("td", **UNEVEN)
+
+
+def plan(algorithm, **settings):
+    with exact_mode():
+        return plan_of(algorithm, None, None, {}, settings)
+
+
+def assert_same_mdps(actual, expected):
+    assert [list(mdp) for mdp in actual] == [list(mdp) for mdp in expected]
+    for one, other in zip(actual, expected, strict=True):
+        for name in one:
+            np.testing.assert_array_equal(one[name], other[name], strict=True)
+
+
+def test_a_results_mdps_come_unpadded_in_the_order_of_the_grid(uneven, tmp_path):
+    alone = [
+        plan("td", mdp=source, mdp_seed=seed, **SMALL).cells[0].model.variables()
+        for source in UNEVEN["mdp"]
+        for seed in UNEVEN["mdp_seed"]
+    ]
+    assert [len(mdp["start"]) for mdp in alone] == [6, 6, 4, 4]
+    assert_same_mdps(stored_mdps(uneven), alone)
+    assert_same_mdps(stored_mdps(through_a_file(uneven, tmp_path)), alone)
+    assert_same_mdps(planned_mdps(plan("td", **UNEVEN)), alone)
+
+
+def test_a_result_holds_all_that_defines_an_mdp(uneven):
+    given = with_everything()
+    rebuilt = make_mdp(**stored_mdp(uneven.isel(mdp=1, mdp_seed=0)))
+    for name in {field.name for field in fields(MDP)} - {"gamma"}:  # which is a setting
+        assert getattr(given, name) is not None, f"Add {name} to with_everything."
+        np.testing.assert_array_equal(getattr(rebuilt, name), getattr(given, name), err_msg=name)
 
 
 def test_a_netcdf4_file_is_not_called_damaged(tmp_path, monkeypatch):

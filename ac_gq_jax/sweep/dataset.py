@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.limits import require_memory
+from ac_gq_jax.mdp.model import MDP
 from ac_gq_jax.store.checkpoints import Checkpoints
+from ac_gq_jax.store.mdps import STORED, Arrays, stacked_mdps
+from ac_gq_jax.store.padding import blank, padded
 from ac_gq_jax.store.results import MAX_BYTES
 from ac_gq_jax.sweep import programs
 from ac_gq_jax.sweep.driver import run_jobs
-from ac_gq_jax.sweep.grid import Grid, blank, padded
+from ac_gq_jax.sweep.grid import Grid
 from ac_gq_jax.sweep.jobs import Work, make_jobs, schedule
 from ac_gq_jax.sweep.measure import measured_shapes
-from ac_gq_jax.sweep.models import STORED
 from ac_gq_jax.sweep.plan import Cell, Plan
 
 DIVERGED = 1e6  # how many times its first errors a run's last ones may be
@@ -180,17 +182,22 @@ def record_axes(plan: Plan) -> dict[str, xr.DataArray]:
     }
 
 
+def planned_mdps(plan: Plan) -> list[Arrays]:
+    """Return what `stored_mdps` gives for the plan's result."""
+    return [plan.cells[cell].model.variables() for cell in _first_cells(plan).values.flat]
+
+
+def _first_cells(plan: Plan) -> xr.DataArray:
+    """Return the first cell that has each MDP, along the dimensions on which they differ."""
+    first: dict[MDP, int] = {}
+    cells = [first.setdefault(cell.model.mdp, index) for index, cell in enumerate(plan.cells)]
+    return plan.grid.varying(cells, keep=["mdp"])
+
+
 def mdp_variables(plan: Plan) -> dict[str, xr.DataArray]:
     """Return the MDPs that were sampled, along the dimensions on which they differ."""
-    models = list({cell.model.mdp: cell.model for cell in plan.cells}.values())
-    index = {model.mdp: place for place, model in enumerate(models)}
-    which = plan.grid.varying([index[cell.model.mdp] for cell in plan.cells], keep=["mdp"])
-    arrays = [model.variables() for model in models]
-    return {
-        name: xr.DataArray(padded([one.get(name) for one in arrays])[which.values], which.coords, (*which.dims, *dims))
-        for name, dims in STORED.items()
-        if any(name in one for one in arrays)
-    }
+    grid = _first_cells(plan)
+    return {name: xr.DataArray(one, grid.coords) for name, one in stacked_mdps(planned_mdps(plan), grid.sizes).items()}
 
 
 def mdp_coordinates(plan: Plan) -> dict[str, xr.DataArray]:

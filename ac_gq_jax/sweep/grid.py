@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
 
 class Grid:
@@ -38,18 +37,3 @@ class Grid:
             if dim not in keep and array.variable.broadcast_equals(first.variable):
                 array = first
         return array
-
-
-def padded(arrays: Sequence[NDArray | None]) -> NDArray:
-    """Stack arrays of one rank, filling with NaN, False or no text what the smaller ones lack."""
-    real = [array for array in arrays if array is not None]
-    stack: Any = blank((len(arrays), *np.max([array.shape for array in real], 0).astype(int)), real[0].dtype)
-    for index, array in enumerate(arrays):
-        if array is not None:
-            stack[(index, *map(slice, array.shape))] = array
-    return stack
-
-
-def blank(shape: tuple[int, ...], like: np.dtype) -> NDArray:
-    """Return an array of missing values."""
-    return np.full(shape, "", object) if like.kind in "UO" else np.full(shape, False if like.kind == "b" else np.nan)

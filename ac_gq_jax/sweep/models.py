@@ -19,20 +19,8 @@ from ac_gq_jax.mdp.model import MDP, check_gamma
 from ac_gq_jax.mdp.sources import is_built_in, load_mdp
 from ac_gq_jax.mdp.targets import evaluated_policy
 from ac_gq_jax.setting import Values
+from ac_gq_jax.store.mdps import STORED, stored_mdps
 from ac_gq_jax.sweep.settings import FALLBACKS
-
-PAIR, MOVE = ("state", "action"), ("state", "action", "next_state")
-STORED = {
-    "transition": MOVE,
-    "reward": MOVE,
-    "start": ("state",),
-    "behaviour": PAIR,
-    "features": (*PAIR, "feature"),
-    "terminal": ("state",),
-    "target": PAIR,
-    "state_name": ("state",),
-    "action_name": ("action",),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,17 +111,6 @@ def make_model(
 
 
 def stored_mdp(result: xr.Dataset) -> dict[str, NDArray]:
-    """Return the arrays of the one MDP that a result was run on, without what pads it to the size of others."""
-    real = np.isfinite(result["features"].transpose(*STORED["features"]).values)
-    sizes = dict(zip(STORED["features"], np.argwhere(real).max(0) + 1, strict=True))
-    sizes["next_state"] = sizes["state"]
-    arrays = {
-        name: result[name].transpose(*dims).values[tuple(slice(sizes[dim]) for dim in dims)]
-        for name, dims in STORED.items()
-        if name in result
-    }
-    return {
-        f"{name}s" if name.endswith("_name") else name: array
-        for name, array in arrays.items()
-        if (np.isfinite(array) if array.dtype.kind == "f" else array != "").all()
-    }
+    """Return the arrays of the one MDP that a result was run on, by the names that `load_mdp` takes."""
+    [arrays] = stored_mdps(result)
+    return {f"{name}s" if name.endswith("_name") else name: array for name, array in arrays.items()}
