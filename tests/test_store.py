@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from support import ROOT, untidy
 
-from ac_gq_jax import InputError, run
+from ac_gq_jax import InputError, Rule, run
 from ac_gq_jax.mdp import MDP, make_mdp
 from ac_gq_jax.runs import plan_of
 from ac_gq_jax.runtime import exact_mode
@@ -24,7 +24,8 @@ from ac_gq_jax.store.checkpoints import Checkpoints, checkpointing
 from ac_gq_jax.store.locks import claimed
 from ac_gq_jax.store.mdps import stored_mdps
 from ac_gq_jax.store.ownership import METADATA, TITLE, is_ours, refuse_foreign
-from ac_gq_jax.sweep.dataset import planned_mdps
+from ac_gq_jax.store.upgrades import upgrade
+from ac_gq_jax.sweep.dataset import check_size, planned_mdps
 from ac_gq_jax.sweep.models import stored_mdp
 
 STORED = ROOT / "tests/stored/version-1/gq.nc"
@@ -170,6 +171,8 @@ def test_cases_of_every_shape_survive_together(tmp_path):
         "one mdp": errors.sel(mdp="a"),
         "unlabelled": errors.drop_vars("mdp"),
         "stacked": errors.stack(cell=["mdp", "gamma"]),
+        "numbered": xr.Dataset({0.5: ("T", [2.0]), 2: 3.0}),
+        "not an mdp": xr.Dataset({"start": ("state", [1, 0]), "reward": ("T", [1.0, np.nan])}),
         "words": xr.Dataset({"error": "diverged"}, {"unused": [1, 2]}),
     }
     joined = through_a_file(results.join_cases(cases), tmp_path)
@@ -177,8 +180,44 @@ def test_cases_of_every_shape_survive_together(tmp_path):
     assert list(split) == list(cases) and split["both"]["states"].dtype == np.int64
     for label, case in cases.items():
         xr.testing.assert_identical(split[label], case)
-    plain = xr.load_dataset(tmp_path / "one.nc")["error"].sel(case="both", mdp="a", gamma=0.9)
-    assert (plain == 3).all()
+        assert list(split[label]) == list(case)
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_cases_that_are_alike_survive_together(name, tmp_path):
+    cases = {"a": AWKWARD[name], "b": AWKWARD[name].assign_attrs(other=1)}
+    assert_same_cases(results.split_cases(through_a_file(results.join_cases(cases), tmp_path)), cases)
+
+
+def assert_same_cases(actual, expected):
+    assert list(actual) == list(expected)
+    for label, case in expected.items():
+        xr.testing.assert_identical(actual[label], case)
+
+
+def test_cases_with_their_own_axes_take_no_more_room_than_their_data(tmp_path):
+    cases = {dim: xr.Dataset({"error": (dim, np.arange(1000.0))}, {dim: np.arange(1000.0)}) for dim in "abc"}
+    joined, data = results.join_cases(cases), sum(case.nbytes for case in cases.values())
+    assert_same_cases(results.split_cases(through_a_file(joined, tmp_path)), cases)
+    assert joined.nbytes < 1.1 * data and (tmp_path / "one.nc").stat().st_size < 1.1 * data
+    plain = xr.load_dataset(tmp_path / "one.nc")
+    assert plain["case"].values[1] == "b" and plain["case1.error"].sel({"case1.b": 7}) == 7
+
+
+def test_cases_that_are_alike_are_stacked_if_a_file_can_hold_that(tmp_path, monkeypatch):
+    cases = {
+        label: xr.Dataset({"error": ("T", [1, last])}, {"T": [10, 20]}) for label, last in {"a": 2, "b": 3}.items()
+    }
+    split = results.split_cases(through_a_file(results.join_cases(cases), tmp_path))
+    assert xr.load_dataset(tmp_path / "one.nc")["error"].sel(case="b", T=20) == 3
+    assert split["b"]["error"].dtype == np.float64 and split["b"]["T"].dtype == np.int64
+    limit_variables_to(16, monkeypatch)
+    assert_same_cases(results.split_cases(through_a_file(results.join_cases(cases), tmp_path)), cases)
+
+
+def limit_variables_to(size, monkeypatch):
+    for module in ("cases", "mdps", "netcdf"):
+        monkeypatch.setattr(f"ac_gq_jax.store.{module}.MAX_BYTES", size)
 
 
 def with_everything():
@@ -191,6 +230,12 @@ def with_everything():
 
 
 SMALL = {"horizons": 4, "seeds": 2, "records": 2, "predict": False, "sampling": "synchronous"}
+STILL = Rule(
+    start=lambda task, key: {"x": 0.0},
+    update=lambda task, params, sample: {"x": 0 * params["x"]},
+    errors=lambda task, params: {"e": params["x"]},
+)
+GARNETS = ["garnet:6,2,2", "garnet:3,2,2"]
 UNEVEN = SMALL | {"mdp": ["garnet:6,2,2", with_everything()], "mdp_seed": [1, 2], "gamma": [0.5, 0.9]}
 
 
@@ -229,6 +274,122 @@ def test_a_result_holds_all_that_defines_an_mdp(uneven):
     for name in {field.name for field in fields(MDP)} - {"gamma"}:  # which is a setting
         assert getattr(given, name) is not None, f"Add {name} to with_everything."
         np.testing.assert_array_equal(getattr(rebuilt, name), getattr(given, name), err_msg=name)
+
+
+def test_a_rules_own_target_is_not_taken_for_the_mdps(tmp_path):
+    result = run(replace(STILL, errors=lambda task, params: {"target": params["x"]}), **UNEVEN | {"mdp": GARNETS})
+    assert ["target" in mdp for mdp in stored_mdps(result)] == [False] * 4
+    xr.testing.assert_equal(through_a_file(result, tmp_path), result)
+    assert "mdp0.transition" in xr.load_dataset(tmp_path / "one.nc")
+
+
+@pytest.mark.parametrize("part", [{}, {"mdp": 1}, {"mdp": 0}, {"mdp": [1, 0], "mdp_seed": [1]}], ids=str)
+def test_mdps_are_padded_in_memory_and_not_in_a_file(part, uneven, tmp_path):
+    result = uneven.isel(part)
+    xr.testing.assert_equal(through_a_file(result, tmp_path), result)
+    plain = xr.load_dataset(tmp_path / "one.nc")
+    moves = {name: plain[name].values for name in plain if name.endswith("transition")}
+    assert len(moves) == len(stored_mdps(result))
+    for number, mdp in enumerate(stored_mdps(result)):
+        np.testing.assert_array_equal(moves[f"mdp{number}.transition"], mdp["transition"], strict=True)
+
+
+def test_mdps_stay_with_their_labels_when_xarray_cuts_a_file_down(uneven, tmp_path):
+    results.save(uneven, tmp_path / "all.nc")
+    part = {"mdp": [1, 0], "mdp_seed": 1}
+    xr.load_dataset(tmp_path / "all.nc").isel(part).to_netcdf(tmp_path / "part.nc", engine="scipy")
+    xr.testing.assert_equal(results.load(tmp_path / "part.nc"), uneven.isel(part))
+
+
+@pytest.mark.parametrize("other", [{}, {"horizon": 0}], ids=["alike", "unlike"])
+def test_an_experiments_mdps_are_not_padded_in_a_file(other, uneven, tmp_path):
+    cases = {"a": uneven, "b": uneven.isel(other)}
+    assert_same_cases(results.split_cases(through_a_file(results.join_cases(cases), tmp_path)), cases)
+    plain = xr.load_dataset(tmp_path / "one.nc")
+    moves = [plain[name] for name in plain if name.endswith("transition")]
+    assert len(moves) == 8 and not any(one.isnull().any() for one in moves)
+
+
+def test_mdps_of_one_size_are_stacked_if_a_file_can_hold_that(tmp_path, monkeypatch):
+    settings = SMALL | {"mdp": "garnet:9,2,2", "mdp_seed": [1, 2]}
+    result = run(STILL, out=tmp_path / "stacked.nc", **settings)
+    xr.testing.assert_identical(xr.load_dataset(tmp_path / "stacked.nc"), result)
+    limit_variables_to(result["transition"].nbytes // 2, monkeypatch)
+    run(STILL, out=tmp_path / "apart.nc", **settings)
+    xr.testing.assert_equal(results.load(tmp_path / "apart.nc"), result)
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"),
+    [
+        ({"mdp": "garnet:30,2,2"}, "transition"),
+        ({"mdp": "garnet:2,2,2", "features": "gaussian:500"}, "features"),
+        ({"horizons": 1000, "records": 1000}, "e_curve"),
+    ],
+)
+def test_a_variable_that_no_file_holds_is_refused_before_any_run(settings, name, monkeypatch):
+    limit_variables_to(10_000, monkeypatch)
+    monkeypatch.setattr("ac_gq_jax.sweep.dataset.run_jobs", lambda *_: pytest.fail("It ran."))
+    with pytest.raises(InputError, match=f"The variable {name} would take"):
+        run(STILL, **SMALL | settings)
+
+
+def test_a_runs_variable_is_counted_as_padded_along_every_axis(monkeypatch):
+    table = replace(STILL, output=lambda task, params: params | {"q": 0.0 * task.mdp.available})
+    limit_variables_to(8 * 2 * 100 * 20 * 20 - 1, monkeypatch)
+    with pytest.raises(InputError, match="The variable final_q would take"):
+        run(table, **SMALL | {"mdp": ["garnet:20,2,2", "garnet:2,20,2"], "seeds": 100})
+
+
+def test_the_padding_of_mdps_is_counted_against_the_memory(monkeypatch):
+    one_large = plan("td", mdp=["garnet:100,2,2", *(f"garnet:{states},2,2" for states in range(3, 12))], **SMALL)
+    padded = 10 * 2 * (8 * 100 * 2 * 100)  # transitions and rewards
+    monkeypatch.setattr("ac_gq_jax.mdp.limits.free_memory", lambda: (2 * padded, "here"))
+    check_size(one_large)
+    monkeypatch.setattr("ac_gq_jax.mdp.limits.free_memory", lambda: (padded, "here"))
+    with pytest.raises(InputError, match="The result needs about"):
+        check_size(one_large)
+
+
+def test_what_no_file_holds_is_not_written(tmp_path, monkeypatch):
+    limit_variables_to(16, monkeypatch)
+    with pytest.raises(InputError, match="The variable table would take"):
+        results.save(xr.Dataset({"table": ("row", np.zeros(3))}), tmp_path / "one.nc")
+    assert names(tmp_path) == []
+
+
+@pytest.mark.parametrize("version", range(1, results.FORMAT_VERSION + 1))
+def test_an_experiment_of_every_format_version_opens_whole(version):
+    folder = ROOT / f"tests/stored/version-{version}"
+    assert xr.load_dataset(folder / "unlike.nc").attrs["format_version"] == version
+    experiment = results.load(folder / "unlike.nc")
+    alone = {label: results.load(folder / f"{label}.nc") for label in ["gq", "ac", "mdps"][: 2 if version == 1 else 3]}
+    assert_same_cases(results.split_cases(experiment), alone)
+    assert (experiment.attrs["experiment"], experiment.attrs["profile"]) == ("unlike", "smoke")
+
+
+@pytest.mark.parametrize("version", range(2, results.FORMAT_VERSION + 1))
+def test_the_mdps_of_every_format_version_open_whole(version):
+    smaller, larger = stored_mdps(results.load(ROOT / f"tests/stored/version-{version}/mdps.nc"))
+    assert smaller["transition"].shape == (2, 2, 2) and smaller["features"].shape == (2, 2, 4)
+    assert larger.keys() - smaller.keys() == {"target", "state_name"}
+    assert larger["state_name"].tolist() == ["río", "lake", "sea"]
+    np.testing.assert_array_equal(larger["target"], [[1, 0], [0, 1], [1, 0]])
+
+
+@pytest.mark.parametrize("name", ["gq.nc", "ac.nc"])
+def test_version_1_is_judged_as_version_2_stored_it(name):
+    first, second = (results.load(ROOT / f"tests/stored/version-{version}" / name) for version in (1, 2))
+    upgraded = upgrade(first)
+    assert json.loads(upgraded.attrs["judging"]) == json.loads(second.attrs["judging"])
+    xr.testing.assert_equal(upgraded[list(first)], first)
+    assert ("held_by_epsilon" in upgraded) == ("held_by_epsilon" in second)
+
+
+def test_version_1_is_held_by_epsilon_where_that_is_large_or_the_critic_too_narrow():
+    by_run = {"epsilon": (("width", "seed"), [[0.1], [0.1], [0.9]]), "delta_q": (("width", "seed"), np.ones((3, 1)))}
+    first = xr.Dataset(by_run | {"expressive": ("width", [False, True, True])}, attrs={"algorithm": "ac"})
+    assert upgrade(first)["held_by_epsilon"].values.tolist() == [True, False, True]
 
 
 def test_a_netcdf4_file_is_not_called_damaged(tmp_path, monkeypatch):

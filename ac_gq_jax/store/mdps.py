@@ -1,11 +1,18 @@
-"""The MDPs of a result. In memory, each of their arrays is one variable, padded to the size of the largest."""
+"""The MDPs of a result.
 
+In memory, each of their arrays is one variable, padded to the size of the largest. A file holds no such padding: there
+each MDP has its own variables and dimensions, whose names start with `mdp0.`, `mdp1.` and so on.
+"""
+
+import json
+import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ac_gq_jax.store.netcdf import MAX_BYTES, is_text
 from ac_gq_jax.store.padding import extent, padded
 
 PAIR, MOVE = ("state", "action"), ("state", "action", "next_state")
@@ -20,6 +27,8 @@ STORED = {
     "state_name": ("state",),
     "action_name": ("action",),
 }
+TEXT = ("state_name", "action_name")
+NUMBER = "mdp.number"  # in a file, which MDP lies where in the grid. It stays true if the grid is cut or reordered.
 
 Arrays = dict[str, NDArray]  # one MDP, by the names in STORED
 
@@ -29,7 +38,7 @@ def stored_mdps(result: xr.Dataset) -> list[Arrays]:
 
     There is one MDP for each combination of the settings along which the result stores them, the last varying fastest.
     """
-    variables = {name: result.variables[name] for name in STORED if name in result}
+    variables = _variables(result)
     grid = _grid(variables)
     mdps = []
     for index in np.ndindex(*grid.values()):
@@ -50,8 +59,66 @@ def stacked_mdps(mdps: Sequence[Arrays], grid: Mapping[Hashable, int]) -> dict[s
     return {name: _stacked(name, shape, mdps, grid) for name, shape in padded_shapes(mdps).items()}
 
 
+def unpad_mdps(result: xr.Dataset) -> xr.Dataset:
+    """Return a result with its MDPs apart, unless their stacks have no padding and fit a file as they are."""
+    stacks = _stacks(result)
+    mdps = stored_mdps(xr.Dataset(stacks))
+    shapes = {name: stack.shape[-len(STORED[name]) :] for name, stack in stacks.items()}
+    even = all({name: array.shape for name, array in mdp.items()} == shapes for mdp in mdps)
+    if even and all(stack.nbytes <= MAX_BYTES for stack in stacks.values()):
+        return result
+    grid = _grid(stacks)
+    numbers = np.arange(len(mdps)).reshape(tuple(grid.values()))
+    apart = {
+        _in_file(number, name): xr.Variable([_in_file(number, dim) for dim in STORED[name]], array)
+        for number, mdp in enumerate(mdps)
+        for name, array in mdp.items()
+    }
+    apart[NUMBER] = xr.Variable(list(grid), numbers, {"padded_shapes": json.dumps(shapes)})
+    return result.drop_vars(list(stacks)).assign(apart)
+
+
+def pad_mdps(stored: xr.Dataset) -> xr.Dataset:
+    """Undo `unpad_mdps`."""
+    if NUMBER not in stored:
+        return stored
+    numbers, variables = stored.variables[NUMBER], stored.variables
+    shapes = json.loads(numbers.attrs["padded_shapes"])
+    mdps = [
+        {name: variables[_in_file(number, name)].values for name in shapes if _in_file(number, name) in variables}
+        for number in numbers.values.flat
+    ]
+    stacks = {name: _stacked(name, tuple(shape), mdps, numbers.sizes) for name, shape in shapes.items()}
+    return stored.drop_vars([NUMBER, *filter(_is_apart, variables)]).assign(stacks)
+
+
+def _in_file(number: int, name: str) -> str:
+    return f"mdp{number}.{name}"
+
+
+def _is_apart(name: Hashable) -> bool:
+    return bool(re.fullmatch(rf"mdp\d+\.({'|'.join(STORED)})", str(name)))
+
+
+def _variables(result: xr.Dataset) -> dict[str, xr.Variable]:
+    """Return the MDPs' variables. Where they have no `target`, say, a rule may use that name for its own ends."""
+    named = {name: result.variables[name] for name in STORED if name in result.data_vars}
+    return {name: variable for name, variable in named.items() if set(STORED[name]) <= set(variable.dims)}
+
+
+def _stacks(result: xr.Dataset) -> dict[str, xr.Variable]:
+    """Return the MDPs' variables if they are as a sweep leaves them. An experiment may have changed them in any way."""
+    stacks = _variables(result)
+    grid = _grid(stacks)
+    for name, stack in stacks.items():
+        typed = is_text(stack.values) if name in TEXT else stack.dtype == np.float64
+        if stack.dims != (*grid, *STORED[name]) or not typed or stack.attrs or not stack.size:
+            return {}
+    return stacks
+
+
 def _stacked(name: str, shape: tuple[int, ...], mdps: Sequence[Arrays], grid: Mapping[Hashable, int]) -> xr.Variable:
-    stack = padded([mdp.get(name) for mdp in mdps], shape)
+    stack = padded([mdp.get(name) for mdp in mdps], shape, object if name in TEXT else float)
     return xr.Variable((*grid, *STORED[name]), stack.reshape(*grid.values(), *shape))
 
 

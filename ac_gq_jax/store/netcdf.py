@@ -13,6 +13,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ac_gq_jax.errors import InputError
+
+MAX_BYTES = 2**31 - 2**20  # of one variable: SciPy writes its size in 32 signed bits. A file may be of any size.
 ESCAPES = "escapes"
 NAME = re.compile(r"\w([ -.0-~]*[!-.0-~])?", re.ASCII)  # printable, with no slash and no space at the end
 # Attributes that xarray would act on, that would replace a field of SciPy's writer, or that netCDF keeps for types.
@@ -49,6 +52,13 @@ def unused(name: str, taken: Iterable[Hashable]) -> str:
     return next(one for one in (name, *(f"{name}_{n + 2}" for n in range(len(taken)))) if one not in taken)
 
 
+def require_storable(name: Hashable, size: int, remedy: str) -> None:
+    """Refuse a variable of this many bytes if no file can hold it."""
+    if size > MAX_BYTES:
+        limit = "and a result file holds at most 2 GiB in one"
+        raise InputError(f"The variable {name} would take {size / 2**30:,.1f} GiB, {limit}. {remedy}")
+
+
 def encode(dataset: xr.Dataset) -> xr.Dataset:
     """Return a dataset that SciPy can write, and from which `decode` gets this one."""
     names = _stand_in_names(dataset)
@@ -65,6 +75,8 @@ def encode(dataset: xr.Dataset) -> xr.Dataset:
             variables[name] = xr.Variable(variable.dims, variable.values, attrs)
         if note:
             notes[name] = note
+    for name, variable in variables.items():
+        require_storable(name, variable.nbytes, "Store less of it.")
     attrs, escapes = _split_attrs(dataset.attrs)
     escapes |= {"names": {new: old for old, new in names.items()}, "variables": notes}
     if any(escapes.values()):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 
 def blank(shape: tuple[int, ...], like: np.dtype) -> NDArray:
@@ -11,13 +11,13 @@ def blank(shape: tuple[int, ...], like: np.dtype) -> NDArray:
     return np.full(shape, "", object) if like.kind in "UO" else np.full(shape, False if like.kind == "b" else np.nan)
 
 
-def padded(arrays: Sequence[NDArray | None], shape: tuple[int, ...] | None = None) -> NDArray:
-    """Stack arrays of one rank, each padded to `shape`, or else to the largest. None stands for all blanks."""
-    real = {index: array for index, array in enumerate(arrays) if array is not None}
-    shape = shape or largest([array.shape for array in real.values()])
-    stack = blank((len(arrays), *shape), next(iter(real.values())).dtype)
-    for index, array in real.items():
-        stack[index][tuple(map(slice, array.shape))] = array
+def padded(arrays: Sequence[NDArray | None], shape: tuple[int, ...] = (), dtype: DTypeLike = float) -> NDArray:
+    """Stack arrays, each padded to `shape`, or else to the largest. None stands for one that is all blanks."""
+    shape = shape or largest([array.shape for array in arrays if array is not None])
+    stack = blank((len(arrays), *shape), np.dtype(dtype))
+    for layer, array in zip(stack, arrays, strict=True):
+        if array is not None:
+            layer[tuple(map(slice, array.shape))] = array
     return stack
 
 

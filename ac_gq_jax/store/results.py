@@ -1,41 +1,42 @@
 """Results as netCDF files, which `xarray.open_dataset` reads without this package."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import xarray as xr
 
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.store.cases import MAX_BYTES as MAX_BYTES
 from ac_gq_jax.store.cases import join_cases as join_cases
 from ac_gq_jax.store.cases import split_cases as split_cases
 from ac_gq_jax.store.files import atomically
+from ac_gq_jax.store.mdps import pad_mdps, unpad_mdps
 from ac_gq_jax.store.netcdf import decode, encode
+from ac_gq_jax.store.upgrades import upgrade_experiment
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 REMEDY = "Choose another --out, or pass --force to overwrite it."
 HDF5 = b"\x89HDF"  # how a netCDF4 file starts
 
 
 def save(dataset: xr.Dataset, path: Path) -> None:
     """Write a result, whole or not at all."""
+    stored = encode(unpad_mdps(dataset).assign_attrs(format_version=FORMAT_VERSION))
     with atomically(path) as temporary:
-        encode(dataset.assign_attrs(format_version=FORMAT_VERSION)).to_netcdf(temporary, engine="scipy")
+        stored.to_netcdf(temporary, engine="scipy")
 
 
 def load(path: Path) -> xr.Dataset:
     """Read a result of this release or an earlier one, also after xarray has saved it again."""
     engine = _engine(path)
-    try:
+    with _reading(path):
         dataset = decode(xr.load_dataset(path, engine=engine))
-    except ImportError as error:  # h5netcdf can be installed without h5py
-        raise _needs_engine(path) from error
-    except (TypeError, ValueError, LookupError, OverflowError, OSError) as error:
-        raise InputError(f"{path} is not a stored result, or is damaged.") from error
     if "format_version" not in dataset.attrs:
         raise InputError(f"{path} is a netCDF file, but not a result of ac-gq.")
     if dataset.attrs["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} has format version {dataset.attrs['format_version']}. Upgrade ac-gq-jax to read it.")
-    return dataset
+    with _reading(path):
+        return pad_mdps(upgrade_experiment(dataset))
 
 
 def finished(path: Path, *, force: bool) -> xr.Dataset | None:
@@ -48,6 +49,16 @@ def finished(path: Path, *, force: bool) -> xr.Dataset | None:
 
 def in_the_way(path: Path, what: str) -> InputError:
     return InputError(f"{path} holds a finished result of {what}. {REMEDY}")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:  # h5netcdf can be installed without h5py
+        raise _needs_engine(path) from error
+    except (TypeError, ValueError, LookupError, OverflowError, OSError) as error:
+        raise InputError(f"{path} is not a stored result, or is damaged.") from error
 
 
 def _engine(path: Path) -> str:

@@ -1,7 +1,8 @@
 """From a plan to its dataset: run the cells, and lay the numbers out."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.limits import require_memory
 from ac_gq_jax.mdp.model import MDP
 from ac_gq_jax.store.checkpoints import Checkpoints
-from ac_gq_jax.store.mdps import STORED, Arrays, stacked_mdps
-from ac_gq_jax.store.padding import blank, padded
-from ac_gq_jax.store.results import MAX_BYTES
+from ac_gq_jax.store.mdps import STORED, Arrays, padded_shapes, stacked_mdps
+from ac_gq_jax.store.netcdf import require_storable
+from ac_gq_jax.store.padding import blank, largest, padded
 from ac_gq_jax.sweep import programs
 from ac_gq_jax.sweep.driver import run_jobs
 from ac_gq_jax.sweep.grid import Grid
@@ -44,7 +45,7 @@ class Sweep:
         if any(set(one["error"]) != set(shapes[0]["error"]) for one in shapes):
             raise InputError("The rule must return the same errors in every cell of a sweep.")
         self.errors, self.dims = list(shapes[0]["error"]), _dims(plan, shapes)
-        _check_size(plan, shapes)
+        check_size(plan, shapes)
 
     def run(self, checkpoints: Checkpoints) -> xr.Dataset:
         """Return every variable that has a value for each run."""
@@ -106,19 +107,31 @@ def check_distinct(names: Iterable[str]) -> None:
             )
 
 
-def _check_size(plan: Plan, shapes: list[dict[str, dict[str, Any]]]) -> None:
+def check_size(plan: Plan, shapes: Sequence[dict[str, dict[str, Any]]] = ()) -> None:
+    """Refuse a plan whose result would not fit a file or the memory. A prediction has no runs, so no `shapes`."""
+    by_run, mdps = _bytes_of_runs(plan, shapes), planned_mdps(plan)
+    for name, size in by_run.items():
+        require_storable(name, size, "Lower --records or --seeds, or list fewer values.")
+    arrays = [item for mdp in mdps for item in mdp.items()]
+    for name, array in arrays:
+        require_storable(name, array.nbytes, "Use a smaller MDP.")
+    in_memory = 8 * len(mdps) * sum(map(math.prod, padded_shapes(mdps).values()))
+    in_file = sum(array.nbytes for _, array in arrays)
+    # The writer holds all that goes into the file, and copies each variable as it writes it.
+    require_memory(3 * sum(by_run.values()) + in_memory + 2 * in_file, "The result")
+
+
+def _bytes_of_runs(plan: Plan, shapes: Sequence[dict[str, dict[str, Any]]]) -> dict[str, int]:
+    """Return the size of each variable, once every run is padded to the largest along each axis."""
     runs = len(plan.cells) * plan.general["seeds"]
     records = max(min(cell.settings["records"], cell.settings["horizon"]) for cell in plan.cells)
-    sizes: dict[str, int] = defaultdict(int)
+    found = defaultdict(list)
     for one in shapes:
-        for kind, group in one.items():
-            for name, leaf in group.items():
-                sizes[name] = max(sizes[name], 8 * runs * leaf.size * (1 if kind == "outcome" else records))
-    require_memory(3 * sum(sizes.values()), "The result")
-    if max(sizes.values()) > MAX_BYTES:
-        raise InputError(
-            "One variable of this sweep would pass a result file's 2 GB limit. Lower --records or --seeds."
-        )
+        for name, leaf in (one["error"] | one["measure"]).items():
+            found[f"{name}_curve"].append((records, *leaf.shape))
+        for name, leaf in one["outcome"].items():
+            found[name].append(leaf.shape)
+    return {name: 8 * runs * math.prod(largest(some)) for name, some in found.items()}
 
 
 def _summarise(cell: Cell, work: Work, values: dict[str, NDArray]) -> dict[str, NDArray]:
