@@ -11,36 +11,23 @@ import xarray as xr
 from ac_gq_jax.analysis.claimed import claimed_rates, unheeded_steps
 from ac_gq_jax.analysis.judge import HELD_UP, check_axis, is_bending
 from ac_gq_jax.store.checkpoints import Checkpoints
-from ac_gq_jax.store.files import code_digest, digest, versions
+from ac_gq_jax.store.files import digest, versions
+from ac_gq_jax.store.identity import Identity
 from ac_gq_jax.store.results import FORMAT_VERSION
 from ac_gq_jax.sweep import devices
 from ac_gq_jax.sweep.beside import twins_of
-from ac_gq_jax.sweep.dataset import Sweep, check_distinct, mdp_coordinates, mdp_variables, record_axes
+from ac_gq_jax.sweep.dataset import Sweep, check_distinct, check_size, mdp_coordinates, mdp_variables, record_axes
 from ac_gq_jax.sweep.jobs import error_names
-from ac_gq_jax.sweep.plan import Plan, fingerprint
+from ac_gq_jax.sweep.plan import Plan
 from ac_gq_jax.sweep.progress import say
 from ac_gq_jax.sweep.trial_run import check_indices
-
-AFTERWARDS = ("predict", "along", "claimed")  # settings that change no run
-
-
-def settings_digest(plan: Plan) -> str:
-    """Return a name for what the runs depend on. A setting at its default does not count, so a new one changes none."""
-    given = {name: plan.config[name] for name in plan.changed if name not in AFTERWARDS}
-    models = {cell.model.mdp: None for cell in plan.cells}
-    return digest(plan.name, json.dumps(given, sort_keys=True), *map(fingerprint, models))
-
-
-def rule_digest(plans: list[Plan]) -> str:
-    """Return a name for what users' rules compute now."""
-    bounds = {id(cell.bound): cell.bound for plan in plans if plan.code is None for cell in plan.cells}.values()
-    return digest(*sorted({bound.program.code + fingerprint(bound.shared.solved) for bound in bounds}))
 
 
 class Computation:
     """A plan, and those beside it by their variables' prefix, once every check has passed."""
 
-    def __init__(self, plan: Plan, beside: dict[str, Plan], earlier: xr.Dataset | None = None) -> None:
+    def __init__(self, plan: Plan, beside: dict[str, Plan], identity: Identity, earlier: xr.Dataset | None) -> None:
+        self.identity = identity
         theirs = json.loads(earlier.attrs["judging"])["beside"] if earlier else []
         self.plan, self.sweep = plan, Sweep(plan, earlier and earlier.drop_vars(theirs))
         self.claims = claimed_rates(plan, self.sweep.errors)
@@ -59,20 +46,17 @@ class Computation:
         self.coords = {name: one for name, one in mdp_coordinates(plan).items() if name not in self.sweep.dims}
         if along := plan.general["along"]:
             check_axis(along, plan.grid.coords | self.coords)
-        self.digests = {
-            "settings_digest": settings_digest(plan),
-            "rule_digest": rule_digest([plan, *beside.values()]),
-            "code_digest": code_digest(),
-        }
 
     def compute(self) -> xr.Dataset:
         plan, device = self.plan, devices.describe()
         say(plan.notes)
         done = self.sweep.earlier and (self.sweep.earlier.sizes["seed"], self.sweep.earlier["horizon"].values.tolist())
 
+        whole, asked = self.identity.digest(), self.identity.settings_digest()
+
         def run(sweep: Sweep, prefix: str) -> xr.Dataset:
-            identity = digest(*self.digests.values(), device, repr(done), prefix)
-            return sweep.run(Checkpoints(identity, self.digests["settings_digest"]))
+            name = digest(whole, device, repr(done), prefix)
+            return sweep.run(Checkpoints(name, asked, kept=not self.identity.opaque))
 
         result = run(self.sweep, "").assign(record_axes(plan))
         notes = unheeded_steps(plan) + _held_up(plan, result)
@@ -99,7 +83,9 @@ class Computation:
         if finish := plan.rule._hooks.finish:
             result, more = finish(result, _by_cell(plan))
             notes += more
-        result = _stamped(plan, result, claims, notes, self.others).assign_attrs(device=device, **self.digests)
+        result = _stamped(plan, result, claims, notes, self.others).assign_attrs(
+            self.identity.attributes(), device=device
+        )
         if "prediction" in result.attrs and is_bending(result):
             with jax.default_device(devices.host()):
                 ahead = predict_ahead(plan)
@@ -108,17 +94,18 @@ class Computation:
         return result
 
 
-def prediction_of(plan: Plan) -> xr.Dataset:
+def prediction_of(plan: Plan, identity: Identity) -> xr.Dataset:
     """Return a plan's predictions as a result of their own."""
     from ac_gq_jax.analysis.predictions import predict_cells
 
+    check_size(plan)
     check_indices(plan.cells)
     say(plan.notes)
     predicted, notes = predict_cells(plan)
     result = xr.Dataset(coords=plan.grid.coords).assign(predicted).assign_attrs(predicted.attrs)
     claims = claimed_rates(plan, error_names(plan.cells[0]))
     result = result.assign(_stored(claims) | mdp_variables(plan)).assign_coords(mdp_coordinates(plan))
-    return _stamped(plan, result, claims, notes, [])
+    return _stamped(plan, result, claims, notes, []).assign_attrs(identity.attributes())
 
 
 def _stored(claims: dict) -> dict[str, xr.DataArray]:

@@ -16,6 +16,7 @@ from ac_gq_jax.analysis.judge import fit_rates, predicted_rates
 from ac_gq_jax.analysis.rates import Rate
 from ac_gq_jax.catalogue import PROFILES, Experiment, built_in, find
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.identities import experiment_identity, stored_identity
 from ac_gq_jax.report.pages import PAGES, write_pages
 from ac_gq_jax.report.plots import save_figure, sweep_figure
 from ac_gq_jax.report.style import style
@@ -24,6 +25,7 @@ from ac_gq_jax.setting import parse_settings
 from ac_gq_jax.store import inputs, results
 from ac_gq_jax.store.checkpoints import checkpointing, interruptible
 from ac_gq_jax.store.files import check_writable, code_digest, digest, versions
+from ac_gq_jax.store.identity import Standing, standing
 from ac_gq_jax.store.locks import claimed
 from ac_gq_jax.store.ownership import is_ours, refuse_foreign
 from ac_gq_jax.store.upgrades import upgrade
@@ -108,15 +110,12 @@ class _Job:
             "code_digest": digest(code_digest(), *(path.read_bytes() for path in shared)),
         }
         earlier = results.finished(self.path, force=force)
-        self.finished = earlier is not None and self._stands(earlier.attrs)
+        self.finished = earlier is not None and self._stands(earlier)
 
-    def _stands(self, attributes: dict[str, Any]) -> bool:
-        """A user's experiment holds their settings. One of ours is code, and may change with a release."""
-        differing = {key for key, value in self.stamp.items() if attributes.get(key, "") != value}
-        if differing - {"code_digest", *["settings_digest"] * self.ours}:
-            raise results.in_the_way(self.path, "other settings")
-        read = json.loads(attributes.get("files_read", "{}"))
-        return not differing and inputs.contents(map(Path, read)) == read
+    def _stands(self, earlier: xr.Dataset) -> bool:
+        read_now = inputs.contents(map(Path, json.loads(earlier.attrs.get("files_read", "{}"))))
+        wanted = experiment_identity(self.stamp | {"files_read": json.dumps(read_now)})
+        return standing(stored_identity(earlier), wanted, self.path) is Standing.WHOLE
 
     def run(self) -> None:
         default_dtype.set(self.dtype)
@@ -127,11 +126,10 @@ class _Job:
         with inputs.noting(self.read), place, jax.threefry_partitionable(True):
             cases = self.module.run(self.stamp["profile"])
         configs = {label: json.loads(case.attrs["config"]) for label, case in cases.items() if "config" in case.attrs}
-        apart = filter(None, [f"{self.path}.partial", jax.config.values["jax_compilation_cache_dir"]])
         facts = {
             "config": configs,
             "versions": versions(),
-            "files_read": {} if self.ours else inputs.contents(self.read, apart),
+            "files_read": {} if self.ours else inputs.contents(self.read, [f"{self.path}.partial"]),
         }
         provenance = {name: json.dumps(value) for name, value in facts.items()} | {"device": devices.describe()}
         results.save(results.join_cases(cases).assign_attrs(self.stamp | provenance), self.path)
@@ -189,10 +187,8 @@ def _draw(module: Any, cases: dict, rates: list[Rate], paths: Sequence[Path]) ->
 
 def _earlier_summary(folder: Path) -> dict:
     """It is needed only for experiments whose files are not at hand, so a damaged one is no reason to stop."""
-    try:
-        return dict(json.loads((folder / "summary.json").read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
-        return {}
+    path = folder / "summary.json"
+    return json.loads(path.read_bytes()) if path.exists() and is_ours(path) else {}
 
 
 def _render(

@@ -1,6 +1,5 @@
 """`run` and `predict`: settings in, dataset out."""
 
-import json
 import logging
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -11,15 +10,17 @@ import jax
 import xarray as xr
 
 from ac_gq_jax.algorithms import find_rule
-from ac_gq_jax.computation import Computation, prediction_of, rule_digest
+from ac_gq_jax.computation import Computation, prediction_of
+from ac_gq_jax.configs import read_config
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.reruns import done_already, read_config
+from ac_gq_jax.identities import planned_identity, require_same_in_every_process, stored_identity
 from ac_gq_jax.rule import Rule
 from ac_gq_jax.runtime import exact_mode
 from ac_gq_jax.setting import Option, flag
-from ac_gq_jax.store import results
+from ac_gq_jax.store import inputs, results
 from ac_gq_jax.store.checkpoints import checkpointing, interruptible
 from ac_gq_jax.store.files import check_writable
+from ac_gq_jax.store.identity import Identity, Standing, standing
 from ac_gq_jax.store.locks import claimed
 from ac_gq_jax.sweep import devices
 from ac_gq_jax.sweep.beside import plan_beside
@@ -54,18 +55,21 @@ def run(
     2
     """
     with exact_mode():
-        plan = plan_of(algorithm, config, case, {"dtype": default_dtype.get()}, settings)
-        with jax.default_device(devices.host()):
-            beside = _plans_beside(plan)
+        with inputs.noting(read := set[Path]()):
+            plan = plan_of(algorithm, config, case, {"dtype": default_dtype.get()}, settings)
+            with jax.default_device(devices.host()):
+                beside = _plans_beside(plan)
+        identity = planned_identity("run", [plan, *beside.values()], read)
+        require_same_in_every_process(identity)
         if out is None:
-            return Computation(plan, beside).compute()
+            return Computation(plan, beside, identity, None).compute()
         path = result_path(out)
         with interruptible(), devices.on_writer(claimed(path)):
-            earlier, whole = done_already(path, plan, rule_digest([plan, *beside.values()]), force=force)
+            earlier, whole = _done_already(path, identity, force=force)
             if earlier is not None and whole:
                 log.warning("%s already holds this result. Pass --force to run it again.", path)
                 return earlier
-            computation = Computation(plan, beside, earlier)
+            computation = Computation(plan, beside, identity, earlier)
             if earlier is not None:
                 log.warning("Adding to %s. Its runs are kept.", path)
             with checkpointing(path, writes=devices.is_writer(), force=force):
@@ -93,20 +97,32 @@ def predict(
     'exact'
     """
     with exact_mode(), jax.default_device(devices.host()):
-        plan = plan_of(algorithm, config, case, {}, settings, **PREDICT)
+        with inputs.noting(read := set[Path]()):
+            plan = plan_of(algorithm, config, case, {}, settings, **PREDICT)
         if plan.general["beside"]:
             raise InputError("--beside shares samples, and `predict` draws none. Predict each rule by itself.")
+        identity = planned_identity("predict", [plan], read)
         if out is None:
-            return prediction_of(plan)
+            return prediction_of(plan, identity)
         with claimed(path := result_path(out)):
-            earlier = results.finished(path, force=force)
-            if earlier is not None and (
-                "seed" in earlier.dims
-                or (earlier.attrs.get("algorithm"), earlier.attrs["config"]) != (plan.name, json.dumps(plan.config))
-            ):
-                raise results.in_the_way(path, "other settings")
-            results.save(result := prediction_of(plan), path)
+            if (earlier := results.finished(path, force=force)) is not None:
+                standing(stored_identity(earlier), identity, path)  # if it is not refused, it is quick to make again
+            results.save(result := prediction_of(plan, identity), path)
         return result
+
+
+def _done_already(path: Path, identity: Identity, *, force: bool) -> tuple[xr.Dataset | None, bool]:
+    """Return the result at `path` if its runs are among those asked for, and whether it is all that is asked for."""
+    earlier = results.finished(path, force=force)
+    stored = None if earlier is None else stored_identity(earlier)
+    if len(set(devices.exchange(int(stored.settings_digest()[:15], 16) if stored else 0))) > 1:
+        raise InputError("The processes see different results. Give each the same --force, and --out on a shared disk.")
+    if stored is None:
+        return None, False
+    if (found := standing(stored, identity, path)) is Standing.OUTDATED:
+        log.warning("%s was made by another version of the code, so it is run again.", path)
+        return None, False
+    return earlier, found is Standing.WHOLE
 
 
 def result_path(out: str | Path) -> Path:

@@ -11,24 +11,32 @@ import xarray as xr
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.setting import flag
 from ac_gq_jax.sweep.checks import call, check_among
-from ac_gq_jax.sweep.plan import Plan
+from ac_gq_jax.sweep.plan import Cell, Plan
+
+
+def cell_claims(plan: Plan, cell: Cell) -> tuple[float | dict[str, float], float]:
+    """Return the exponent of T that the rule claims, for every error or by name, and the power of log T."""
+    settings = {name: value for name, value in cell.settings.items() if name != "horizon"}
+    rate, log_power = (
+        call(role, claim, settings) if callable(claim := getattr(plan.rule, role)) else claim
+        for role in ("rate", "log_power")
+    )
+    by_name = isinstance(rate, Mapping)
+    exponents = {name: _exponent("rate", one) for name, one in rate.items()} if by_name else _exponent("rate", rate)
+    return exponents, _exponent("log_power", log_power or 0)
 
 
 def claimed_rates(plan: Plan, errors: list[str]) -> dict[str, tuple[xr.DataArray, float]]:
     """Return each judged variable's exponents of T, which are NaN where there is none, and the power of log T."""
     rule, rates, logs = plan.rule, [], []
     for cell in plan.cells:
-        settings = {name: value for name, value in cell.settings.items() if name != "horizon"}
-        rate, log_power = (
-            call(role, claim, settings) if callable(claim := getattr(rule, role)) else claim
-            for role in ("rate", "log_power")
-        )
-        rates.append(rate if isinstance(rate, Mapping) else dict.fromkeys(errors, rate))
-        logs.append(_exponent("log_power", log_power or 0))
+        rate, log_power = cell_claims(plan, cell)
+        rates.append(rate if isinstance(rate, dict) else dict.fromkeys(errors, rate))
+        logs.append(log_power)
         check_among("rate", rates[-1], errors)
     order = dict.fromkeys([*rates[0], *errors] if callable(rule.rate) else errors)
     prefix = "final_" * (plan.general["judge"] == "last")
-    exponents = {name: np.array([_exponent("rate", rate.get(name)) for rate in rates]) for name in order}
+    exponents = {name: np.array([rate.get(name, math.nan) for rate in rates]) for name in order}
     return {
         prefix + name: (plan.grid.array(values).isel(horizon=0, drop=True), max(logs))
         for name, values in exponents.items()

@@ -144,15 +144,17 @@ class Checkpoints:
 
     `identity` is a digest of the sweep's settings, code and devices, so that it never finds another sweep's numbers.
     `settings` is a digest of the first alone, so that what other code or devices left of this sweep is removed with it.
+    None are `kept` of a sweep whose identity leaves something out.
     """
 
-    def __init__(self, identity: str, settings: str = "") -> None:
+    def __init__(self, identity: str, settings: str = "", *, kept: bool = True) -> None:
         self.folder, self.prefix = _current.get(), f"{settings}-{identity}" if settings else identity
+        self.kept = kept
         if self.folder is not None:
             self.folder.settings.add(settings or identity)
 
     def load(self, key: str) -> dict[str, NDArray]:
-        return self.folder.read(f"{self.prefix}-{key}.npz") if self.folder else {}
+        return self.folder.read(f"{self.prefix}-{key}.npz") if self.folder and self.kept else {}
 
     def title(self) -> str | None:
         return self.folder.path.name.removesuffix(".nc.partial") if self.folder else None
@@ -160,10 +162,10 @@ class Checkpoints:
     def due(self) -> bool:
         if self.folder and self.folder.stop and self.folder.stop.is_set():
             raise KeyboardInterrupt
-        return self.folder is not None and time.monotonic() - self.folder.saved_at >= SAVE_SECONDS
+        return self.kept and self.folder is not None and time.monotonic() - self.folder.saved_at >= SAVE_SECONDS
 
     def save(self, key: str, arrays: dict[str, NDArray], *, now: bool) -> None:
-        if self.folder is not None and self.folder.writes:
+        if self.kept and self.folder is not None and self.folder.writes:
             self.folder.unsaved[f"{self.prefix}-{key}.npz"] = arrays
             if now:
                 self.folder.flush()

@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
+import jax
+
 from ac_gq_jax.store.files import digest
 from ac_gq_jax.user_code import is_users
 
@@ -35,10 +37,13 @@ def noting(found: set[Path]) -> Iterator[None]:
         yield
     finally:
         _read.reset(token)
+        if (outer := _read.get()) is not None:
+            outer.update(found)
 
 
 def contents(paths: Iterable[Path], apart: Iterable[str | Path] = ()) -> dict[str, str]:
     """Return a name for what each of the user's files holds now, unless it is in one of the folders `apart`."""
-    folders = [Path(folder).absolute() for folder in (*SYSTEM, *apart)]
+    compiled = jax.config.values["jax_compilation_cache_dir"]
+    folders = [Path(folder).absolute() for folder in (*SYSTEM, *apart, compiled) if folder]
     kept = (path for path in sorted(paths) if is_users(str(path)) and not any(map(path.is_relative_to, folders)))
     return {str(path): digest(path.read_bytes()) for path in kept if path.is_file()}

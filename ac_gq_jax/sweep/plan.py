@@ -139,7 +139,9 @@ def bind_cells(rule: Rule, code: str | None, settings: list[Values], models: lis
 
 def fingerprint(tree: Any) -> str:
     """Return a name for the contents of a pytree of arrays."""
-    return digest(*(part for leaf in jax.tree.leaves(tree) for part in (str(leaf.shape), leaf.tobytes())))
+    leaves = jax.tree.leaves_with_path(tree)
+    layout = [(jax.tree_util.keystr(path), leaf.shape, leaf.dtype.str) for path, leaf in leaves]
+    return digest(repr(layout), *(leaf.tobytes() for _, leaf in leaves))
 
 
 def _by_label(sources: tuple) -> dict[str, Any]:

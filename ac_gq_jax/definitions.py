@@ -1,0 +1,94 @@
+"""A name for what the user's Python says: its bytecode, and the values that it reads.
+
+What comes from a library, this one included, counts by its name alone, so the name outlasts an upgrade.
+"""
+
+import dataclasses
+import sys
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+from ac_gq_jax.store.files import digest
+from ac_gq_jax.user_code import is_users
+
+
+def definition_digest(*things: Any) -> str:
+    """Return the name, or no text if something cannot be described, such as an open file."""
+    try:
+        return digest(*_words(things, {}))
+    except (TypeError, ValueError, RecursionError):
+        return ""
+
+
+def _words(thing: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes]:
+    if thing is None or isinstance(thing, int | float | complex | str | bytes):
+        yield repr(thing)
+    elif id(thing) in seen:
+        yield f"as number {seen[id(thing)][0]}"
+    else:
+        seen[id(thing)] = len(seen), thing  # kept alive, so that no other object takes its id
+        parts = _parts(thing)
+        yield f"{type(thing).__name__} of {len(parts)}"
+        for part in parts:
+            yield from _words(part, seen)
+
+
+def _parts(thing: Any) -> list:
+    if isinstance(thing, np.ndarray | np.generic | jax.Array):
+        array = np.asarray(thing)
+        return (
+            array.tolist() if array.dtype == object else [str(array.dtype), repr(array.shape), digest(array.tobytes())]
+        )
+    if isinstance(thing, Mapping):
+        return [part for item in thing.items() for part in item]
+    if isinstance(thing, list | tuple):
+        return list(thing)
+    if isinstance(thing, set | frozenset):
+        return sorted(map(repr, thing))
+    if isinstance(thing, CodeType):
+        return [thing.co_code, thing.co_consts, thing.co_names, thing.co_varnames]
+    if isinstance(thing, FunctionType):
+        return _function_parts(thing)
+    if isinstance(thing, ModuleType | type):
+        return _namespace_parts(thing)
+    if dataclasses.is_dataclass(thing):  # a later release may give it more fields
+        values = ((field, getattr(thing, field.name)) for field in dataclasses.fields(thing))
+        return [type(thing), {field.name: value for field, value in values if value is not field.default}]
+    if hasattr(thing, "__wrapped__"):  # such as a function under `jax.jit`
+        return [thing.__wrapped__]
+    reduced = thing.__reduce_ex__(4)  # what pickle would write
+    return (
+        [reduced] if isinstance(reduced, str) else [list(one) if isinstance(one, Iterator) else one for one in reduced]
+    )
+
+
+def _function_parts(function: FunctionType) -> list:
+    held = [[cell.cell_contents for cell in function.__closure__ or ()], function.__defaults__, function.__kwdefaults__]
+    if _is_library(function.__globals__.get("__file__")):
+        return [function.__qualname__, held[0]]
+    read = {name: function.__globals__[name] for name in _names(function.__code__) if name in function.__globals__}
+    return [function.__code__, read, *held]
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names(inner)
+
+
+def _namespace_parts(space: ModuleType | type) -> list:
+    module = space if isinstance(space, ModuleType) else sys.modules.get(space.__module__)
+    if module and (module.__name__ in sys.builtin_module_names or _is_library(getattr(module, "__file__", None))):
+        return [space.__name__]
+    special = ("__init__", "__call__")
+    return [{name: one for name, one in vars(space).items() if not name.startswith("__") or name in special}]
+
+
+def _is_library(file: str | None) -> bool:
+    """A notebook's code has no file."""
+    return file is not None and not file.startswith("<") and not is_users(file)

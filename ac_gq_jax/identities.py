@@ -1,0 +1,112 @@
+"""The identity of a sweep, a prediction or an experiment: from what is asked for, or from a stored result."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ac_gq_jax.analysis.claimed import cell_claims
+from ac_gq_jax.definitions import definition_digest
+from ac_gq_jax.errors import InputError
+from ac_gq_jax.store import inputs
+from ac_gq_jax.store.files import code_digest, digest
+from ac_gq_jax.store.identity import IN_THE_ARRAYS, Identity, stored_digests
+from ac_gq_jax.store.mdps import stored_mdps
+from ac_gq_jax.sweep import devices
+from ac_gq_jax.sweep.dataset import mdp_coordinates, planned_mdps
+from ac_gq_jax.sweep.plan import Plan, fingerprint
+
+AFTERWARDS = frozenset(("predict", "along", "claimed"))  # settings that change no run
+
+
+def planned_identity(kind: str, plans: Sequence[Plan], read: Iterable[Path]) -> Identity:
+    """`plans` are a plan and those beside it, and `read` the files that making them opened."""
+    plan, own = plans[0], [one for one in plans if one.code is None]
+    data = [path for path in read if path.suffix not in (".py", ".pyc")]
+    return Identity(
+        name=plan.name,
+        kind=kind,
+        settings=json.loads(json.dumps(plan.config)),
+        defaults=frozenset(plan.config) - set(plan.changed),
+        afterwards=_afterwards(plan),
+        mdps=planned_mdps(plan),
+        discounts=_discounts(mdp_coordinates(plan), plan.config),
+        own=_rule_digests(own),
+        definition=definition_digest([one.rule for one in own], sorted(inputs.contents(data).values())) if own else "",
+        opaque=any(cell.bound.program.opaque for one in own for cell in one.cells),
+        code=code_digest(),
+    )
+
+
+def experiment_identity(attributes: Mapping[str, Any]) -> Identity:
+    """A user's experiment file holds their settings. One of ours is code, and so are the files that either reads."""
+    file, ours = attributes.get("settings_digest", ""), attributes.get("built_in")
+    return Identity(
+        name=attributes["experiment"],
+        kind="reproduce",
+        settings={name: attributes.get(name, "") for name in ("profile", "dtype")},
+        own={} if ours else {"file": file},
+        code=digest(attributes.get("code_digest", ""), file, attributes.get("files_read", "{}")),
+    )
+
+
+def stored_identity(result: xr.Dataset) -> Identity:
+    if "experiment" in result.attrs:
+        return experiment_identity(result.attrs)
+    settings = json.loads(result.attrs.get("config", "{}"))
+    return Identity(
+        name=result.attrs.get("algorithm", "unnamed"),
+        kind="run" if "seed" in result.dims else "predict",
+        settings=settings,
+        mdps=stored_mdps(result),
+        discounts=_discounts(result.coords, settings),
+        **stored_digests(result),
+    )
+
+
+def require_same_in_every_process(identity: Identity) -> None:
+    """Refuse to mix the runs of processes that were given different work. Their CPUs may round differently."""
+    parts = {
+        "settings": json.dumps([identity.name, identity.settings], sort_keys=True),
+        "MDP": identity.mdps_digest(np.float32),
+        "versions of ac-gq-jax and its libraries": identity.code,
+        "rule": identity.definition or json.dumps(identity.own),
+    }
+    rows = devices.exchange(*(int(digest(part)[:15], 16) for part in parts.values()))
+    for process, row in enumerate(rows):
+        for what, first, theirs in zip(parts, rows[0], row, strict=True):
+            if theirs != first:
+                raise InputError(
+                    f"Processes 0 and {process} differ in their {what}. Give each the same command and the same files."
+                )
+
+
+def _afterwards(plan: Plan) -> frozenset[str]:
+    return AFTERWARDS.difference(plan.rule.settings)
+
+
+def _discounts(coordinates: Mapping, settings: Mapping) -> list[float]:
+    """The settings hold γ, unless it differs between MDPs that bring their own."""
+    varies = settings.get("gamma") is None and "gamma" in coordinates
+    return coordinates["gamma"].values.reshape(-1).tolist() if varies else []
+
+
+def _rule_digests(plans: Sequence[Plan]) -> dict[str, str]:
+    """Each horizon has a digest of its own, so that more can be added."""
+    by_horizon: dict[str, list[str]] = defaultdict(list)
+    for plan in plans:
+        apart = {"seeds", "beside", *IN_THE_ARRAYS, *_afterwards(plan)}
+        names = [option.dimension or name for name, option in plan.options.items() if name not in apart]
+        bounds = {id(cell.bound): cell.bound for cell in plan.cells}
+        traced = {key: bound.program.code + fingerprint(bound.shared.solved) for key, bound in bounds.items()}
+        for cell in plan.cells:
+            settings = {name: cell.settings[name] for name in names}
+            by_horizon[str(cell.settings["horizon"])] += [
+                traced[id(cell.bound)],
+                repr((settings, cell_claims(plan, cell))),
+            ]
+    return {horizon: digest(*parts) for horizon, parts in by_horizon.items()}
