@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from ac_gq_jax.rewriting import apply, rewritten
+from ac_gq_jax.rewriting import apply, rewritten, shapes
 
 WORD = np.dtype(np.uint32)
 
@@ -39,7 +39,7 @@ def without_prints(function: Callable) -> Callable:
 
 
 def _in_words(equation: JaxprEqn) -> Callable:
-    taken, returned = ([one.aval.dtype for one in side] for side in (equation.invars, equation.outvars))
+    taken, returned = ([one.dtype for one in shapes(side)] for side in (equation.invars, equation.outvars))
     changed: dict[str, Any] = {
         "callback": _callback_on_words(equation.params["callback"], taken, returned),
         "result_avals": tuple(

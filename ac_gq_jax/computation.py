@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 import xarray as xr
 
@@ -24,7 +23,7 @@ from ac_gq_jax.sweep.trial_run import check_indices
 
 
 class Computation:
-    """A plan, and those beside it by their variables' prefix, once every check has passed."""
+    """A plan, and those beside it by their variables' prefix, once every check has passed. It needs `on_host`."""
 
     def __init__(self, plan: Plan, beside: dict[str, Plan], identity: Identity, earlier: xr.Dataset | None) -> None:
         self.identity = identity
@@ -32,8 +31,7 @@ class Computation:
         self.plan, self.sweep = plan, Sweep(plan, earlier and earlier.drop_vars(theirs))
         self.claims = claimed_rates(plan, self.sweep.errors)
         self.beside, self.others = {}, []
-        with jax.default_device(devices.host()):
-            twins = twins_of(plan)
+        twins = twins_of(plan)
         for prefix, other in (beside | twins).items():
             own = {name: name.removeprefix(prefix) for name in theirs if name.startswith(prefix)}
             sweep = Sweep(other, earlier and earlier[list(own)].rename(own))
@@ -51,7 +49,6 @@ class Computation:
         plan, device = self.plan, devices.describe()
         say(plan.notes)
         done = self.sweep.earlier and (self.sweep.earlier.sizes["seed"], self.sweep.earlier["horizon"].values.tolist())
-
         whole, asked = self.identity.digest(), self.identity.settings_digest()
 
         def run(sweep: Sweep, prefix: str) -> xr.Dataset:
@@ -63,8 +60,7 @@ class Computation:
         if plan.general["predict"]:
             from ac_gq_jax.analysis.predictions import predict_ahead, predict_cells  # only here: it is slow to import
 
-            with jax.default_device(devices.host()):
-                predicted, more = predict_cells(plan, result)
+            predicted, more = predict_cells(plan, result)
             result, notes = result.assign(predicted).assign_attrs(predicted.attrs), notes + more
         if diverged := int(result["diverged"].sum()):
             notes.append(f"{diverged} of {result['diverged'].size} runs diverged.")
@@ -83,12 +79,10 @@ class Computation:
         if finish := plan.rule._hooks.finish:
             result, more = finish(result, _by_cell(plan))
             notes += more
-        result = _stamped(plan, result, claims, notes, self.others).assign_attrs(
-            self.identity.attributes(), device=device
-        )
+        result = _stamped(plan, result, claims, notes, self.others)
+        result = result.assign_attrs(self.identity.attributes(), device=device)
         if "prediction" in result.attrs and is_bending(result):
-            with jax.default_device(devices.host()):
-                ahead = predict_ahead(plan)
+            ahead = predict_ahead(plan)
             result = result.assign({name: (one.dims, one.values) for name, one in ahead.items()})
             result = result.assign_coords(ahead=ahead["ahead"].values) if ahead else result
         return result

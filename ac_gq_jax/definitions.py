@@ -6,6 +6,7 @@ What comes from a library, this one included, counts by its name alone, so the n
 import dataclasses
 import sys
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -15,13 +16,16 @@ import numpy as np
 from ac_gq_jax.store.files import digest
 from ac_gq_jax.user_code import is_users
 
+MAX_WORDS = 10**5
+
 
 def definition_digest(*things: Any) -> str:
-    """Return the name, or no text if something cannot be described, such as an open file."""
+    """Return the name, or no text if something is too long or cannot be described, such as an open file."""
     try:
-        return digest(*_words(things, {}))
-    except (TypeError, ValueError, RecursionError):
+        words = list(islice(_words(things, {}), MAX_WORDS))
+    except Exception:  # an object may refuse to be pickled in any way
         return ""
+    return digest(*words) if len(words) < MAX_WORDS else ""
 
 
 def _words(thing: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes]:
@@ -40,9 +44,8 @@ def _words(thing: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[str | bytes
 def _parts(thing: Any) -> list:
     if isinstance(thing, np.ndarray | np.generic | jax.Array):
         array = np.asarray(thing)
-        return (
-            array.tolist() if array.dtype == object else [str(array.dtype), repr(array.shape), digest(array.tobytes())]
-        )
+        contents = array.tolist() if array.dtype == object else digest(array.tobytes())
+        return [str(array.dtype), repr(array.shape), contents]
     if isinstance(thing, Mapping):
         return [part for item in thing.items() for part in item]
     if isinstance(thing, list | tuple):
@@ -61,9 +64,7 @@ def _parts(thing: Any) -> list:
     if hasattr(thing, "__wrapped__"):  # such as a function under `jax.jit`
         return [thing.__wrapped__]
     reduced = thing.__reduce_ex__(4)  # what pickle would write
-    return (
-        [reduced] if isinstance(reduced, str) else [list(one) if isinstance(one, Iterator) else one for one in reduced]
-    )
+    return [reduced] if isinstance(reduced, str) else [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]
 
 
 def _function_parts(function: FunctionType) -> list:

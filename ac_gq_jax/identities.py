@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
 
@@ -70,19 +71,18 @@ def stored_identity(result: xr.Dataset) -> Identity:
 
 def require_same_in_every_process(identity: Identity) -> None:
     """Refuse to mix the runs of processes that were given different work. Their CPUs may round differently."""
-    parts = {
-        "settings": json.dumps([identity.name, identity.settings], sort_keys=True),
-        "MDP": identity.mdps_digest(np.float32),
-        "versions of ac-gq-jax and its libraries": identity.code,
-        "rule": identity.definition or json.dumps(identity.own),
+    if jax.process_count() == 1:
+        return
+    same_definition = devices.all_hold(identity.definition) and bool(identity.definition)
+    same = {
+        "settings": devices.all_hold(json.dumps([identity.name, identity.settings], sort_keys=True)),
+        "MDPs": devices.all_hold(identity.mdps_digest(np.float32)),
+        "versions of ac-gq-jax or its libraries": devices.all_hold(identity.code),
+        "rules": devices.all_hold(json.dumps(identity.own)) or same_definition,
     }
-    rows = devices.exchange(*(int(digest(part)[:15], 16) for part in parts.values()))
-    for process, row in enumerate(rows):
-        for what, first, theirs in zip(parts, rows[0], row, strict=True):
-            if theirs != first:
-                raise InputError(
-                    f"Processes 0 and {process} differ in their {what}. Give each the same command and the same files."
-                )
+    for what in same:
+        if not same[what]:
+            raise InputError(f"The processes have different {what}. Give each the same command, files and packages.")
 
 
 def _afterwards(plan: Plan) -> frozenset[str]:
@@ -104,9 +104,6 @@ def _rule_digests(plans: Sequence[Plan]) -> dict[str, str]:
         bounds = {id(cell.bound): cell.bound for cell in plan.cells}
         traced = {key: bound.program.code + fingerprint(bound.shared.solved) for key, bound in bounds.items()}
         for cell in plan.cells:
-            settings = {name: cell.settings[name] for name in names}
-            by_horizon[str(cell.settings["horizon"])] += [
-                traced[id(cell.bound)],
-                repr((settings, cell_claims(plan, cell))),
-            ]
+            settings, claims = {name: cell.settings[name] for name in names}, cell_claims(plan, cell)
+            by_horizon[str(cell.settings["horizon"])] += [traced[id(cell.bound)], repr(settings), repr(claims)]
     return {horizon: digest(*parts) for horizon, parts in by_horizon.items()}

@@ -16,7 +16,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_i
 from jaxtyping import Array, Int
 
 from ac_gq_jax.call_sites import Site, site_of
-from ac_gq_jax.rewriting import apply
+from ac_gq_jax.rewriting import apply, shapes
 
 Slip = Int[Array, "3"]  # the number of its site, the index, and the length of the axis
 NONE = np.array([-1, 0, 0])
@@ -82,15 +82,15 @@ def _indices(equation: JaxprEqn, inputs: Sequence) -> Sequence:
 
 def _windows(equation: JaxprEqn) -> tuple[Sequence[int], Sequence[int]]:
     """Return the axes that an operation indexes, and how far it reaches along each of its operand's."""
-    name, params, shapes = equation.primitive.name, equation.params, [np.shape(one.aval) for one in equation.invars]
+    name, params, (operand, *others) = equation.primitive.name, equation.params, shapes(equation.invars)
     if name == "gather":
         return params["dimension_numbers"].start_index_map, params["slice_sizes"]
     if name.startswith("dynamic"):
-        return range(len(shapes[0])), params.get("slice_sizes", shapes[1])
+        return range(operand.ndim), params.get("slice_sizes", others[0].shape)
     numbers = params["dimension_numbers"]
     single = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
-    widths = (shapes[2][axis] for axis in numbers.update_window_dims)
-    return numbers.scatter_dims_to_operand_dims, [1 if i in single else next(widths) for i in range(len(shapes[0]))]
+    widths = (others[1].shape[axis] for axis in numbers.update_window_dims)
+    return numbers.scatter_dims_to_operand_dims, [1 if i in single else next(widths) for i in range(operand.ndim)]
 
 
 def _earlier(one: Slip, other: Slip) -> Slip:
@@ -105,7 +105,8 @@ class _Checker:
 
     def run(self, traced: ClosedJaxpr | Jaxpr, inputs: Sequence) -> tuple[list, Slip]:
         jaxpr, constants = (traced.jaxpr, traced.consts) if isinstance(traced, ClosedJaxpr) else (traced, [])
-        values, slip = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True)), NONE
+        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
+        slip = jnp.asarray(NONE)
 
         def read(variables: Sequence) -> list:
             return [one.val if isinstance(one, Literal) else values[one] for one in variables]
@@ -117,7 +118,7 @@ class _Checker:
                 slip = _earlier(slip, self.check(equation, given))
             elif self.holds_suspects(equation):
                 slip = _earlier(slip, self.inside(equation, given))
-        return read(jaxpr.outvars), jnp.asarray(slip)
+        return read(jaxpr.outvars), slip
 
     def holds_suspects(self, equation: JaxprEqn) -> bool:
         inner = (one for jaxpr in jaxprs_in_params(equation.params) for one in jaxpr.eqns)

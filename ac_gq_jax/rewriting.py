@@ -1,9 +1,10 @@
 """A function with some of its operations replaced, however deep in its loops and branches they are."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun, jaxprs_in_params
 
 # Given an operation, it returns a function from its inputs to the list of its outputs, or None to keep it.
@@ -18,6 +19,11 @@ def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
             yield from equations(inner)
 
 
+def shapes(variables: Sequence[Any]) -> list[ShapedArray]:
+    """Return the shape and dtype of each of a trace's variables."""
+    return [one.aval for one in variables]
+
+
 def apply(equation: JaxprEqn, *inputs: Any, **changed: Any) -> list:
     """Return an operation's outputs on other inputs, with any of its parameters changed."""
     primitive = equation.primitive
@@ -29,8 +35,8 @@ def rewritten(function: Callable, change: Change) -> Callable:
     """Return the function with the changes made. Its arguments need not be arrays."""
 
     def changed(*arguments: Any) -> Any:
-        closed, shapes = jax.make_jaxpr(lambda: function(*arguments), return_shape=True)()
-        return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(_changed(closed, change))())
+        closed, returned = jax.make_jaxpr(lambda: function(*arguments), return_shape=True)()
+        return jax.tree.unflatten(jax.tree.structure(returned), jaxpr_as_fun(_changed(closed, change))())
 
     return changed
 
@@ -47,5 +53,5 @@ def _changed(value: Any, change: Change) -> Any:
 def _changed_equation(equation: JaxprEqn, change: Change) -> JaxprEqn:
     if (replacement := change(equation)) is None:
         return equation.replace(params={name: _changed(value, change) for name, value in equation.params.items()})
-    [call] = jax.make_jaxpr(jax.jit(replacement))(*(one.aval for one in equation.invars)).eqns
+    [call] = jax.make_jaxpr(jax.jit(replacement))(*shapes(equation.invars)).eqns
     return equation.replace(primitive=call.primitive, params=call.params, effects=call.effects)

@@ -15,7 +15,6 @@ from ac_gq_jax.configs import read_config
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.identities import planned_identity, require_same_in_every_process, stored_identity
 from ac_gq_jax.rule import Rule
-from ac_gq_jax.runtime import exact_mode
 from ac_gq_jax.setting import Option, flag
 from ac_gq_jax.store import inputs, results
 from ac_gq_jax.store.checkpoints import checkpointing, interruptible
@@ -54,11 +53,10 @@ def run(
     >>> run("gq", horizons=[100, 400], seeds=3)["grad_norm_sq"].sizes["horizon"]
     2
     """
-    with exact_mode():
+    with devices.on_host():
         with inputs.noting(read := set[Path]()):
             plan = plan_of(algorithm, config, case, {"dtype": default_dtype.get()}, settings)
-            with jax.default_device(devices.host()):
-                beside = _plans_beside(plan)
+            beside = _plans_beside(plan)
         identity = planned_identity("run", [plan, *beside.values()], read)
         require_same_in_every_process(identity)
         if out is None:
@@ -96,7 +94,7 @@ def predict(
     >>> predict("td", sampling="iid", horizons=1e12).attrs["prediction"]
     'exact'
     """
-    with exact_mode(), jax.default_device(devices.host()):
+    with devices.on_host():
         with inputs.noting(read := set[Path]()):
             plan = plan_of(algorithm, config, case, {}, settings, **PREDICT)
         if plan.general["beside"]:
@@ -115,7 +113,7 @@ def _done_already(path: Path, identity: Identity, *, force: bool) -> tuple[xr.Da
     """Return the result at `path` if its runs are among those asked for, and whether it is all that is asked for."""
     earlier = results.finished(path, force=force)
     stored = None if earlier is None else stored_identity(earlier)
-    if len(set(devices.exchange(int(stored.settings_digest()[:15], 16) if stored else 0))) > 1:
+    if not devices.all_hold(stored.digest() if stored else ""):
         raise InputError("The processes see different results. Give each the same --force, and --out on a shared disk.")
     if stored is None:
         return None, False

@@ -70,3 +70,28 @@ def test_sigterm_ends_a_process(tmp_path):
     code = "import signal\nif sys.argv[2] == '1': signal.raise_signal(signal.SIGTERM)"
     with pair(code, tmp_path) as processes:
         assert processes[1].wait(300) == -signal.SIGTERM
+
+
+def test_processes_that_were_given_different_work_refuse_it(tmp_path):
+    code = """
+import numpy as np
+mine = int(sys.argv[2])
+rule = ac_gq_jax.Rule(
+    start=lambda t, k: {"x": 0.0}, update=lambda t, p, s: {"x": mine - p["x"]}, errors=lambda t, p: {"e": p["x"]}
+)
+ac_gq_jax.run("td", horizons=9, seeds=1, out="run.nc")  # one run, on three devices
+for algorithm, options in [
+    ("td", {"alpha": 1 + mine}),
+    ("td", {"mdp": (np.ones((1, 1, 1)), np.full((1, 1), mine))}),
+    (rule, {}),
+    ("td", {"out": "run.nc", "force": bool(mine)}),
+]:
+    try:
+        ac_gq_jax.run(algorithm, horizons=9, seeds=1, **options)
+    except ac_gq_jax.InputError as error:
+        print("different", str(error).partition("different ")[2].partition(".")[0])
+"""
+    with pair(code, tmp_path) as processes:
+        for process in processes:
+            said = [line for line in process.communicate(timeout=300)[0].splitlines() if line.startswith("different")]
+            assert said == [f"different {what}" for what in ("settings", "MDPs", "rules", "results")]

@@ -14,6 +14,7 @@ import xarray as xr
 from support import ROOT, first_job, untidy
 
 from ac_gq_jax import InputError, Rule, fit_rates, plot, run
+from ac_gq_jax.algorithms import _diagnostics
 from ac_gq_jax.algorithms._neural import padded_sizes
 from ac_gq_jax.store import checkpoints, results
 from ac_gq_jax.sweep import devices, driver, programs
@@ -249,3 +250,16 @@ def test_sweeps_lower_for_accelerators(family, options, platform, x64):
             text = program.trace(*given).lower(lowering_platforms=(platform,)).as_text()
             assert "lapack" not in text and "callback" not in text
     assert not re.search(r"(multiply|dot_general).*f64", text), "a TPU has no float64"
+
+
+def test_epsilon_is_solved_on_the_host_in_full_precision(monkeypatch):
+    seen = []
+
+    def watched(bound, basis, width, radius, key, targets, epsilon=_diagnostics._epsilon):
+        seen.append((targets.dtype, jax.config.jax_default_device, jax.config.jax_default_matmul_precision))
+        return epsilon(bound, basis, width, radius, key, targets)
+
+    monkeypatch.setattr(_diagnostics, "_epsilon", watched)
+    with jax.default_device(jax.devices()[-1]), jax.default_matmul_precision("bfloat16"):
+        run("ac", critic="linear", epsilon=True, horizons=5, seeds=1, dtype="float32")
+    assert seen == [(np.float64, devices.host(), "highest")]

@@ -71,12 +71,10 @@ def summarise(bound: Any, lanes: Lane, keys: Iterable[Array], curves: dict[str, 
             "kernel_gap": np.sqrt(curves["kernel_gap"][:, :-1] ** 2 @ weights),
         }
     if "q_star" in curves:
-        kernel, dtype = bound.shared.solved.kernel, lanes["width"].dtype
-        basis = matrix_root(kernel.kernel) if bound.settings["size"] is None else None
-        radii = lanes.get("radius", np.full_like(lanes["width"], np.inf))
-        runs = zip(lanes["width"], radii, keys, curves["q_star"].astype(dtype), strict=True)
-        shared = cast((bound, basis), dtype)
-        stored["epsilon"] = np.array([float(_epsilon(*shared, *run)) for run in runs])
+        basis = matrix_root(bound.shared.solved.kernel.kernel) if bound.settings["size"] is None else None
+        widths, radii = cast((lanes["width"], lanes.get("radius", np.full(len(lanes["width"]), np.inf))), np.float64)
+        runs = zip(widths, radii, keys, curves["q_star"], strict=True)
+        stored["epsilon"] = np.array([float(_epsilon(bound, basis, *run)) for run in runs])
     return stored
 
 

@@ -108,17 +108,15 @@ def standing(stored: Identity, wanted: Identity, path: Path) -> Standing:
 
 def _differing_settings(stored: Identity, wanted: Identity) -> list[str]:
     old, new = {name: wanted.settings[name] for name in wanted.defaults} | stored.settings, wanted.settings
-    missing = object()
-    return [
-        name for name in old | new if old.get(name, missing) != new.get(name, missing) and name not in IN_THE_ARRAYS
-    ]
+    names = (name for name in old | new if name not in IN_THE_ARRAYS)
+    return [name for name in names if name not in old or name not in new or old[name] != new[name]]
 
 
 def _only_adds(name: str, stored: Identity, wanted: Identity) -> bool:
     """Say whether a setting's new value keeps all that the old one gave."""
     old, new = stored.settings.get(name), wanted.settings.get(name)
     if name == "seeds":
-        return old < new  # type: ignore[operator]
+        return (old or 0) < (new or 0)
     if name == "horizons":
         return set(old or ()) <= set(new or ())
     return bool(new) if name == "predict" else name in wanted.afterwards

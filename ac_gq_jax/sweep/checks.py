@@ -103,7 +103,7 @@ def _literal_arrays(jaxpr: Jaxpr) -> Iterator[bytes]:
     """Under `jax_use_simplified_jaxpr_constants`, the arrays that a function closes over are not in its text."""
     for one in [*jaxpr.outvars, *(one for equation in equations(jaxpr) for one in equation.invars)]:
         if isinstance(one, Literal):
-            is_key = jnp.issubdtype(one.aval.dtype, jax.dtypes.prng_key)
+            is_key = jnp.issubdtype(jax.typeof(one.val).dtype, jax.dtypes.prng_key)
             yield np.asarray(jax.random.key_data(one.val) if is_key else one.val).tobytes()
 
 

@@ -13,7 +13,8 @@ from jax.extend.backend import backends
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ac_gq_jax.errors import InputError, ProcessLost
-from ac_gq_jax.runtime import add_host_platform
+from ac_gq_jax.runtime import add_host_platform, exact_mode
+from ac_gq_jax.store.files import digest
 
 
 @contextmanager
@@ -73,6 +74,13 @@ def host() -> Any:
     return jax.local_devices(backend="cpu")[0]
 
 
+@contextmanager
+def on_host() -> Iterator[None]:
+    """Compute on the CPU and in full precision, whatever the process's settings. Only sweeps place themselves."""
+    with exact_mode(), jax.default_device(host()), jax.default_matmul_precision("highest"):
+        yield
+
+
 def place(tree: Any, mesh: Mesh, *, split: bool) -> Any:
     """Put host arrays on the devices: split along their first axis, or whole on each."""
     sharding = NamedSharding(mesh, PartitionSpec(*mesh.axis_names) if split else PartitionSpec())
@@ -107,6 +115,11 @@ def agree(*numbers: int) -> tuple[int, ...]:
 def least(number: int) -> int:
     """Return the smallest of the processes' numbers."""
     return min(exchange(number))[0]
+
+
+def all_hold(text: str) -> bool:
+    """Say whether every process has this same text."""
+    return len(set(exchange(int(digest(text)[:15], 16)))) == 1
 
 
 def is_writer() -> bool:

@@ -21,7 +21,6 @@ from ac_gq_jax.mdp.sampling import all_transitions
 from ac_gq_jax.rule import ROLES, Params, Sample
 from ac_gq_jax.runtime import cpu_options
 from ac_gq_jax.sweep.bound import Bound
-from ac_gq_jax.sweep.devices import host
 from ac_gq_jax.sweep.plain import Plain, State
 from ac_gq_jax.sweep.plan import Cell
 from ac_gq_jax.sweep.samplers import make_sampler
@@ -40,9 +39,8 @@ def check_indices(cells: Sequence[Cell]) -> None:
         if cell.bound.program.indexes:
             own = tuple(cell.lane[name] for name in cell.bound.program.by_lane)
             longest.setdefault(id(cell.bound), {})[own] = cell
-    with jax.default_device(host()):
-        for same_bound in longest.values():
-            _check_cells(list(same_bound.values()))
+    for same_bound in longest.values():
+        _check_cells(list(same_bound.values()))
 
 
 def _check_cells(cells: list[Cell]) -> None:
@@ -50,7 +48,8 @@ def _check_cells(cells: list[Cell]) -> None:
     sampler = make_sampler(bound, cells[0].lane, "iid" if sampling == "mean" else sampling).cast(np.float64)
     listed = None if sampling == "synchronous" else _some_transitions(bound.shared.mdp, bool(bound.rule.policy))
     for cell in cells:
-        found = _trial(Plain(bound, sampler, entries=1, finite=False), cell.lane, listed)
+        final_tick = np.int64(bound.rule._hooks.clock.ticks(bound.settings, cell.lane["horizon"])) - 1
+        found = _trial(Plain(bound, sampler, entries=1, finite=False), cell.lane, final_tick, listed)
         for role in ROLES:
             for slip in filter(None, (one.first() for one in found.get(role, []))):
                 raise InputError(f"The rule's {role} uses {slip}. {REMEDY}")
@@ -69,12 +68,11 @@ def _some_transitions(mdp: MDP, own_policy: bool) -> Sample:
 
 @partial(jax.jit, compiler_options=cpu_options(brief=True))
 @without_prints
-def _trial(engine: Plain, lane: Lane, listed: Sample | None) -> dict[str, list[Slips]]:
+def _trial(engine: Plain, lane: Lane, final_tick: Array, listed: Sample | None) -> dict[str, list[Slips]]:
     """Return each function's slips."""
     bound, key = engine.bound, jax.random.key(0)
     task, first = bound.task(lane), engine.start(lane, key, key)
     last, samples, along_run = _short_run(engine, lane, first, key)
-    final_tick = bound.rule._hooks.clock.ticks(bound.settings, lane["horizon"]) - 1
 
     def update(tick: Array, params: Params, sample: Sample) -> Params:
         return bound.update(bound.task(lane, tick, jnp.uint32(0)), params, sample)
@@ -102,8 +100,8 @@ def _short_run(engine: Plain, lane: Lane, first: State, key: Array) -> tuple[Sta
         later = jax.tree.map(partial(jnp.where, within), engine.step(lane, state, noise, tick), state)
         return later, (sample, found.only_if(within))
 
-    last, (samples, found) = jax.lax.scan(step, first, jnp.arange(BLOCK))
-    return last, samples, found
+    last, by_tick = jax.lax.scan(step, first, jnp.arange(BLOCK))
+    return last, *by_tick
 
 
 def _outside_update(bound: Bound, lane: Lane, params: Params) -> dict[str, list[Slips]]:
