@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from matplotlib.figure import Figure
+from stored.unlike import TABLE
 from support import ROOT, untidy
 
 from ac_gq_jax import InputError, Rule, run
@@ -364,7 +365,7 @@ def test_an_experiment_of_every_format_version_opens_whole(version):
     assert xr.load_dataset(folder / "unlike.nc").attrs["format_version"] == version
     experiment = results.load(folder / "unlike.nc")
     alone = {label: results.load(folder / f"{label}.nc") for label in ["gq", "ac", "mdps"][: 2 if version == 1 else 3]}
-    assert_same_cases(results.split_cases(experiment), alone)
+    assert_same_cases(results.split_cases(experiment), alone | {"table": TABLE})
     assert (experiment.attrs["experiment"], experiment.attrs["profile"]) == ("unlike", "smoke")
 
 

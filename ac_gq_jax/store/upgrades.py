@@ -68,6 +68,9 @@ def _cut_out(layer: xr.Dataset, layout: dict[str, Any]) -> xr.Dataset:
     axes = {dim: [dim] for dim in places if dim not in layout["unlabelled"]}
     variables = {renamed.get(name, name): cut(name, dims) for name, dims in (layout["variables"] | axes).items()}
     case = xr.Dataset(variables, attrs=layout["attrs"]).set_coords([renamed.get(name, name) for name in other_coords])
+    for name, coord in layer.reset_coords("case", drop=True).coords.items():
+        if name not in layer.dims and set(coord.dims) <= set(places):  # version 1 kept these out of the layout
+            case.coords[name] = cut(str(name), list(map(str, coord.dims)))
     for name, attrs in layout.get("variable_attrs", {}).items():
         case.variables[name].attrs = attrs
     return case.set_index(layout["levels"]) if "levels" in layout else case

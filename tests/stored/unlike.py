@@ -1,6 +1,7 @@
-"""An experiment whose cases differ in their variables and axes. Each is also stored by itself, under its label."""
+"""An experiment whose cases differ in their variables and axes. Each sweep is also stored alone, under its label."""
 
 import numpy as np
+import xarray as xr
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax.report import Description, panels
@@ -13,6 +14,7 @@ LARGER = {
     "target": np.eye(2)[[0, 1, 0]],
     "state_names": ["río", "lake", "sea"],
 }
+TABLE = xr.Dataset({"floor": ("size", [0.5, 0.25])}, {"size": [2.0, 4.0], "half": ("size", [1.0, 2.0])})
 SWEEPS = {"gq": ("gq", TINY | {"features": "gaussian:2"}), "ac": ("ac", TINY | {"widths": 4, "depth": 1})}
 if FORMAT_VERSION > 1:  # which brought lists of discounts and of MDPs
     SWEEPS["gq"][1]["gamma"] = [0.5, 0.9]
@@ -20,7 +22,7 @@ if FORMAT_VERSION > 1:  # which brought lists of discounts and of MDPs
 
 
 def run(profile):
-    return {label: ac_gq.run(rule, **settings) for label, (rule, settings) in SWEEPS.items()}
+    return {label: ac_gq.run(rule, **settings) for label, (rule, settings) in SWEEPS.items()} | {"table": TABLE}
 
 
 def judge(cases):
