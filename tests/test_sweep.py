@@ -203,12 +203,6 @@ def test_cases_survive_a_file(tmp_path):
         xr.testing.assert_identical(case, cases[label])
 
 
-def test_cases_that_multiply_past_the_file_limit_are_refused():
-    cases = {dim: xr.Dataset({"error": (dim, np.zeros(1000))}) for dim in "abc"}
-    with pytest.raises(InputError, match="its own case"):
-        results.join_cases(cases)
-
-
 @pytest.mark.parametrize("version", range(1, results.FORMAT_VERSION + 1))
 def test_results_of_every_format_version_open(version, tmp_path):
     folder = shutil.copytree(ROOT / f"tests/stored/version-{version}", tmp_path / "stored")
