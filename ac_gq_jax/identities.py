@@ -1,6 +1,7 @@
 """The identity of a sweep, a prediction or an experiment: from what is asked for, or from a stored result."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ import xarray as xr
 from ac_gq_jax.analysis.claimed import cell_claims
 from ac_gq_jax.definitions import definition_digest
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.setting import Values
 from ac_gq_jax.store import inputs
 from ac_gq_jax.store.files import code_digest, digest
 from ac_gq_jax.store.identity import IN_THE_ARRAYS, Identity, stored_digests
@@ -58,7 +60,7 @@ def experiment_identity(attributes: Mapping[str, Any]) -> Identity:
 def stored_identity(result: xr.Dataset) -> Identity:
     if "experiment" in result.attrs:
         return experiment_identity(result.attrs)
-    settings = json.loads(result.attrs.get("config", "{}"))
+    settings = json.loads(result.attrs.get("config", "{}")) | _extent(result)
     return Identity(
         name=result.attrs.get("algorithm", "unnamed"),
         kind="run" if "seed" in result.dims else "predict",
@@ -83,6 +85,15 @@ def require_same_in_every_process(identity: Identity) -> None:
     for what in same:
         if not same[what]:
             raise InputError(f"The processes have different {what}. Give each the same command, files and packages.")
+
+
+def _extent(result: xr.Dataset) -> Values:
+    """Return the horizons and seeds that a result holds. A user may have cut it, or joined others to it."""
+    extent: Values = {"horizons": np.ravel(result.coords.get("horizon", [])).astype(int).tolist()}
+    if "seed" in result.dims:
+        seeds = result.sizes["seed"]
+        extent["seeds"] = seeds if np.array_equal(result["seed"], range(seeds)) else math.inf  # no run gives those
+    return extent
 
 
 def _afterwards(plan: Plan) -> frozenset[str]:

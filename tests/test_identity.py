@@ -105,6 +105,16 @@ def test_a_rule_of_ones_own_is_extended():
         run(rule(defaults={"alpha": lambda cell: 2 / cell["horizon"]}), out="r.nc", **more)
 
 
+def test_a_result_that_was_cut_or_joined_counts_for_the_runs_that_it_holds():
+    whole = run(rule(), **SMALL)
+    results.save(whole.isel(seed=[0], horizon=[1]), Path("r.nc"))
+    xr.testing.assert_allclose(run(rule(), out="r.nc", **SMALL), whole)
+    for other in (whole.isel(seed=[1]), xr.concat([whole, run(rule(), seed=1, **SMALL)], "seed", data_vars="minimal")):
+        results.save(other, Path("r.nc"))
+        with refused("--seeds"):
+            run(rule(), out="r.nc", **SMALL)
+
+
 def test_a_rule_beside_is_part_of_the_result():
     run("td", beside=rule(), out="r.nc", **SMALL)
     with refused("the rule has changed"):

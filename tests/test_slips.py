@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ac_gq_jax import InputError, Rule, predict, run
+from ac_gq_jax import InputError, Rule, predict, run, worst
 from ac_gq_jax.algorithms import load_rule
 from ac_gq_jax.indexing import slips
 
@@ -89,9 +89,11 @@ def test_a_slip_is_reported_against_its_function(role, function):
         run(rule_with(**{role: function}), mdp="random-walk", **SMALL)
 
 
-def test_a_slip_is_not_predicted():
+def test_a_slip_is_neither_predicted_nor_searched():
     with pytest.raises(InputError, match="update uses index"):
         predict(rule_with(update=by_state), mdp="random-walk")
+    with pytest.raises(InputError, match="update uses index"):
+        worst(rule_with(update=by_state), states=6)
 
 
 @pytest.mark.parametrize("sampling", ["markov", "mean"])
@@ -131,7 +133,7 @@ def test_a_copy_of_a_built_in_rule_has_no_slip(name, options):
 
 def through(function, scale=1.0):
     def step(x):
-        return function(lambda x: scale * np.sinh(np.asarray(x)) + 1e-12, x)
+        return function(lambda x: scale * np.tanh(np.asarray(x)) + 1e-12, x)
 
     return rule_with(
         update=lambda t, p, s: {"v": jax.lax.map(step, s.reward - p["v"][None])[0]},
@@ -143,9 +145,14 @@ def through(function, scale=1.0):
 def test_a_callback_has_full_precision_and_a_program_of_its_own(seeds, method):
     for scale in (1.0, 0.5):
         called = through(lambda function, x: jax.pure_callback(function, x, x, vmap_method=method), scale)
-        plain = through(lambda _, x, scale=scale: scale * jnp.sinh(x) + 1e-12)
+        plain = through(lambda _, x, scale=scale: scale * jnp.tanh(x) + 1e-12)
         one, other = (run(rule, horizons=10, seeds=seeds)["final_e"] for rule in (called, plain))
         np.testing.assert_allclose(one, other, rtol=1e-12)
+
+
+def test_a_callback_is_not_predicted():
+    called = through(lambda function, x: jax.pure_callback(function, x, x))
+    assert "No prediction" in predict(called, horizons=1000).attrs["notes"]
 
 
 def test_each_rule_records_its_own_steps_once():

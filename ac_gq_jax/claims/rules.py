@@ -12,6 +12,7 @@ from jaxtyping import Array
 from ac_gq_jax.algorithms import find_rule
 from ac_gq_jax.analysis import moments
 from ac_gq_jax.analysis.dynamics import Dynamics, pose
+from ac_gq_jax.callbacks import with_full_precision
 from ac_gq_jax.errors import InputError, NotPredictable
 from ac_gq_jax.hooks import Theory
 from ac_gq_jax.mdp import MDP, make_mdp, stationary_law
@@ -23,6 +24,7 @@ from ac_gq_jax.sweep.jobs import error_names
 from ac_gq_jax.sweep.plan import Cell, make_plan
 from ac_gq_jax.sweep.settings import CHAIN, PREDICT
 from ac_gq_jax.sweep.settings import MDP as OF_THE_MDP
+from ac_gq_jax.sweep.trial_run import check_indices
 from ac_gq_jax.tracing import shapes_of
 
 SEARCHED = (*OF_THE_MDP, *CHAIN, "episodic")  # settings that the search's MDP replaces
@@ -46,6 +48,7 @@ def stand_in(algorithm: str | Rule, shape: tuple[int, ...], target: bool, settin
     plan = make_plan(rule, name, code, {**settings, "mdp": mdp}, **PREDICT)
     if listed := [dim for dim, values in plan.grid.listed.items() if len(values) > 1 and dim != "horizon"]:
         raise InputError(f"A search takes one value of {flag(listed[0])}, and not a list.")
+    check_indices(plan.cells)
     return max(plan.cells, key=lambda cell: cell.settings["horizon"])
 
 
@@ -60,21 +63,18 @@ def rebound(cell: Cell, mdp: MDP, gamma: Any, own: Mapping[str, Any]) -> Bound:
     settings = cell.task().settings
 
     def on_host(task: Any, own: Mapping[str, Any]) -> Any:
-        with jax.enable_x64(True):
-            task, own = jax.tree.map(np.asarray, (task, own))
-            try:
-                return prepare(rule, task._replace(settings=settings | own))
-            except InputError:  # an MDP that the rule refuses counts for nothing
-                return jax.tree.map(
-                    lambda leaf: np.full_like(leaf, np.nan if leaf.dtype.kind == "f" else 0), cell.bound.shared.solved
-                )
+        task, own = jax.tree.map(np.asarray, (task, own))
+        try:
+            return prepare(rule, task._replace(settings=settings | own))
+        except InputError:  # an MDP that the rule refuses counts for nothing
+            return jax.tree.map(
+                lambda leaf: np.full_like(leaf, np.nan if leaf.dtype.kind == "f" else 0), cell.bound.shared.solved
+            )
 
     try:
         solved = rule.prepare and rule.prepare(task._replace(settings=settings | dict(own)))
     except (TypeError, ValueError, IndexError):  # it needs NumPy's arrays. The call is dropped if nothing reads it
-        solved = jax.pure_callback(
-            on_host, shapes_of(cell.bound.shared.solved), task, dict(own), vmap_method="sequential"
-        )
+        solved = with_full_precision(jax.pure_callback)(on_host, shapes_of(cell.bound.shared.solved), task, dict(own))
     return replace(cell.bound, shared=task._replace(solved=solved))
 
 

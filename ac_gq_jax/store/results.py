@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
 
 import xarray as xr
@@ -31,7 +32,7 @@ def load(path: Path) -> xr.Dataset:
     engine = _engine(path)
     with _reading(path):
         dataset = decode(xr.load_dataset(path, engine=engine))
-    if "format_version" not in dataset.attrs:
+    if not isinstance(dataset.attrs.get("format_version"), Integral):
         raise InputError(f"{path} is a netCDF file, but not a result of ac-gq.")
     if dataset.attrs["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} has format version {dataset.attrs['format_version']}. Upgrade ac-gq-jax to read it.")
