@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Literal, Primitive, jaxprs_in_params
 
 # Calls that only wrap a function. Nothing here differentiates, so their own rules do not matter.
 CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
@@ -14,12 +14,18 @@ CUBIC = {"lu", "cholesky", "qr", "eig", "eigh", "svd", "schur"}
 
 
 class Operation(NamedTuple):
-    """One primitive. Its inputs and outputs are numbered values."""
+    """One primitive. Its inputs and outputs are numbered values.
 
-    primitive: Any
+    Attributes:
+        context: JAX's settings where it was traced, such as `threefry_partitionable`. Its `manager` restores them.
+    """
+
+    primitive: Primitive
     params: dict[str, Any]
     inputs: list[int]
     outputs: list[int]
+    has_effects: bool
+    context: Any  # JAX does not export its type
 
 
 class Trace(NamedTuple):
@@ -53,9 +59,12 @@ def trace(function: Callable, *arguments: Any) -> Trace:
 
     def operate(equation: Any, inputs: list[int]) -> list[int]:
         outputs = [next(numbers) for _ in equation.outvars]
-        key = (equation.primitive, *inputs, *equation.params.items())
-        if equation.effects or seen.setdefault(key, outputs) is outputs:
-            operations.append(Operation(equation.primitive, equation.params, inputs, outputs))
+        key = (equation.primitive, equation.ctx, *inputs, *equation.params.items())
+        has_effects = bool(equation.effects)
+        if has_effects or seen.setdefault(key, outputs) is outputs:
+            operations.append(
+                Operation(equation.primitive, equation.params, inputs, outputs, has_effects, equation.ctx)
+            )
             return outputs
         return seen[key]
 
@@ -77,7 +86,7 @@ def trace(function: Callable, *arguments: Any) -> Trace:
     results = inline(closed, list(range(len(leaves))))
     live = sources(operations, results)
     return Trace(
-        [one for one in operations if one.outputs == [] or not live.isdisjoint(one.outputs)],
+        [one for one in operations if one.has_effects or not live.isdisjoint(one.outputs)],
         jax.tree.unflatten(structure, range(len(leaves))),
         jax.tree.unflatten(jax.tree.structure(shapes), results),
         constants,
@@ -85,10 +94,10 @@ def trace(function: Callable, *arguments: Any) -> Trace:
 
 
 def sources(operations: list[Operation], results: Any) -> set[int]:
-    """Return the values that some results may depend on. An operation without outputs, such as a print, counts too."""
+    """Return the values that some results may depend on. An effect, such as a write to a ref, counts too."""
     live = set(jax.tree.leaves(results))
     for operation in reversed(operations):
-        if not operation.outputs or not live.isdisjoint(operation.outputs):
+        if operation.has_effects or not live.isdisjoint(operation.outputs):
             live.update(operation.inputs)
     return live
 
