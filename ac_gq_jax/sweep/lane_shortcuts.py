@@ -225,7 +225,12 @@ SHORTCUTS: dict[Primitive, Shortcut] = {
     lax.scatter_add_p: Shortcut(partial(_scatter, jnp.add), _SCATTER | {"update_jaxpr": _adds}),
     lax.dot_general_p: Shortcut(
         _product,
-        {"dimension_numbers": _any, "precision": _no_algorithm, "preferred_element_type": _any, "out_sharding": _none},
+        {
+            "dimension_numbers": _any,
+            "precision": _no_algorithm,
+            "preferred_element_type": _any,
+            "out_sharding": _unsplit,
+        },
     ),
     lax.broadcast_in_dim_p: Shortcut(_broadcast, {"shape": _any, "broadcast_dimensions": _any, "sharding": _unsplit}),
     lax.mul_p: Shortcut(partial(_entrywise, lax.mul_p), {"out_dtype": _none}),
