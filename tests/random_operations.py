@@ -152,10 +152,10 @@ def product(rng):
         operands.append(Operand(tuple(sizes[axis] for axis in order), own))
         places.append(np.argsort(order).tolist())
     numbers = [one[len(batch) : len(batch) + len(summed)] for one in places], [one[: len(batch)] for one in places]
-    options = {
-        "preferred_element_type": pick(rng, [None, None, dtype, "float32", "float64"]),
-        "precision": pick(rng, [None, "highest", "highest", "F32_F32_F32"]),
-    }
+    options = {}
+    if all(one.dtype != "complex64" for one in operands):  # XLA cannot make a complex product real
+        options["preferred_element_type"] = pick(rng, [None, None, dtype, "float32", "float64"])
+        options["precision"] = pick(rng, [None, "highest", "highest", "F32_F32_F32"])
     return Call(f"dot {numbers} {options}", partial(lax.dot_general, dimension_numbers=numbers, **options), operands)
 
 
@@ -179,7 +179,7 @@ UNARY = {
     "pad": lambda x: jnp.pad(x, 1),
     "join": lambda x: jnp.concatenate([x, x[:1]]).reshape(-1),
     "sort": lambda x: jnp.argsort(x * x, axis=0),
-    "argmax": lambda x: x.argmax(-1),
+    "argmax": lambda x: (x * x).real.argmax(-1),
     "cumsum": lambda x: x.cumsum(0),
     "sum": lambda x: x.sum(0),
     "literal": lambda x: jnp.where(x == 1, 2, x * 3),

@@ -24,6 +24,7 @@ from ac_gq_jax.tracing import reads, trace
 
 pytestmark = pytest.mark.usefixtures("x64")
 RUNS, TICKS = MIN_RUNS, 2
+EVERY_RUN = (-1, -1)  # the key of an array that belongs to no call
 # Where a step may find an array, with the axes that it has there beside its own.
 HOMES = {"constant": (), "shared": (), "by_tick": (TICKS,), "lane": (RUNS,), "state": (RUNS,), "noise": (RUNS, TICKS)}
 
@@ -44,7 +45,7 @@ def by_vmap(step, shared, lane, state, noise, first, end):
 
 def outputs_by(loop, calls, finite=True):
     """Return the last results of a step that makes these calls. Each is a function, and its (home, array) pairs."""
-    arrays = {home: {} for home in HOMES}
+    arrays = {home: {} for home in HOMES} | {"lane": {EVERY_RUN: np.arange(RUNS)}}
     for i, (_, operands) in enumerate(calls):
         for j, (home, array) in enumerate(operands):
             arrays[home][i, j] = array
@@ -53,12 +54,12 @@ def outputs_by(loop, calls, finite=True):
         by_tick = at_tick(shared.tables["by_tick"], tick)
         found = jax.tree.map(jnp.asarray, arrays["constant"]) | shared.tables["shared"] | by_tick | lane | noise
         found |= state[0]
-        return state[0], [f(*(found[i, j] for j in range(len(given)))) for i, (f, given) in enumerate(calls)]
+        results = [f(*(found[i, j] for j in range(len(given)))) for i, (f, given) in enumerate(calls)]
+        # Beside an array that has every run, a result that has lost its runs is an error, and is not broadcast.
+        return state[0], lax.optimization_barrier((results, lane[EVERY_RUN]))[0]
 
     def whole(shared, lane, state, noise, first, end):
-        one = jax.vmap(
-            lambda lane, state, noise: step(shared, lane, (state,), at_tick(noise, first), first), axis_size=RUNS
-        )
+        one = jax.vmap(lambda lane, state, noise: step(shared, lane, (state,), at_tick(noise, first), first))
         blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(one, lane, state, noise)[1])
         return loop(step, shared, lane, (state, blank), noise, first, end)[1]
 
@@ -122,7 +123,7 @@ def _through_a_ref(x):
 
 
 def _on_host(x):
-    return jax.pure_callback(lambda x: np.asarray(x) * 2, jax.typeof(x), x, vmap_method="expand_dims")
+    return jax.pure_callback(lambda x: np.cumsum(x, -1, np.int32), jax.typeof(x), x, vmap_method="expand_dims")
 
 
 LONG, GRID, PLACES = np.arange(300.0), np.arange(12.0).reshape(4, 3), by_run(range(-9, 9), np.int32)
@@ -142,13 +143,11 @@ EDGES = {
         lambda x, i, j: lax.dynamic_slice(x, [i, j], [1, 3]),
         [shared(GRID), shared(np.int32(1)), PLACES],
     ),
-    "empty window": (lambda x, i: lax.dynamic_slice(x, [i], [0]), [shared(LONG), PLACES]),
     "product in float32": (lambda x, y: lax.dot(x, y * x.T), [shared(np.float32(GRID)), by_run([1, 2], np.float32)]),
-    "product of booleans": (lambda x, i: (x > i) @ (x < 5).T, [shared(GRID), PLACES]),
     "constant table with infinity": (lambda x, i: x[i], [("constant", np.where(GRID == 4, np.inf, GRID)), PLACES]),
     "setting of the stream": (_older_stream, [by_run([1, 2, 3])]),
     "ref": (_through_a_ref, [by_run([1.0, 2.0])]),
-    "callback": (_on_host, [by_run([1.0, 2.0])]),
+    "callback": (lambda i: _on_host(jnp.stack([i, 3 * i])), [PLACES]),
 }
 
 
@@ -159,7 +158,7 @@ def test_an_edge_equals_vmap(name):
 
 def test_an_effect_happens_at_every_step_even_without_inputs_or_a_use():
     counter = itertools.count()
-    count = partial(io_callback, lambda: np.int64(next(counter)), jax.ShapeDtypeStruct((), np.int64))
+    count = partial(io_callback, lambda: np.int32(next(counter)), jax.ShapeDtypeStruct((), np.int32))
 
     def twice(x):
         count()

@@ -50,11 +50,14 @@ def run_steps(
     # A print, an io_callback or a write to a ref must happen at every step, and in its order.
     if any(operation.has_effects for operation in traced.operations):
         return jax.vmap(alone)(lanes, states, noise)
-    runs_last = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), (lanes, states, noise))
-    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), _loop(traced, shared, *runs_last, first, end))
+    lanes, states, noise = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), (lanes, states, noise))
+    states = _loop(traced, shared, lanes, states, noise, first, end)
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), states)
 
 
 def _loop(traced: Trace, shared: Tables, lanes: Lane, states: State, noise: PyTree, first: Array, end: Array) -> State:
+    """Replay a step's trace at every tick. The runs come and go on the last axis."""
+
     def given(place: int, tree: PyTree, by_run: bool) -> dict[int, Value]:
         pairs = zip(jax.tree.leaves(traced.arguments[place]), jax.tree.leaves(tree), strict=True)
         return {number: Value(leaf, by_run) for number, leaf in pairs}
