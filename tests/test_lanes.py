@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import io_callback
+from jax.experimental.sparse import BCOO
 from random_operations import KINDS, pick, valid_call
 from support import first_job
 
@@ -145,6 +146,8 @@ EDGES = {
     ),
     "product in float32": (lambda x, y: lax.dot(x, y * x.T), [shared(np.float32(GRID)), by_run([1, 2], np.float32)]),
     "constant table with infinity": (lambda x, i: x[i], [("constant", np.where(GRID == 4, np.inf, GRID)), PLACES]),
+    "bitcast": (lambda x: lax.bitcast_convert_type(x, jnp.int64), [("state", np.eye(RUNS, 2, dtype=np.int32))]),
+    "sparse matrix": (lambda x, i: BCOO.fromdense(x * i, nse=12) @ x[0], [shared(GRID), PLACES]),
     "setting of the stream": (_older_stream, [by_run([1, 2, 3])]),
     "ref": (_through_a_ref, [by_run([1.0, 2.0])]),
     "callback": (lambda i: _on_host(jnp.stack([i, 3 * i])), [PLACES]),

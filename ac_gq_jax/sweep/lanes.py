@@ -18,6 +18,15 @@ from ac_gq_jax.tracing import Operation, Trace, trace
 
 MIN_RUNS = 24  # LLVM unrolls a shorter loop over runs, instead of vectorising it. Multiples of 8 fill its vectors
 MAX_ENTRIES = 32  # past this, the loops over an array's own entries vectorise, and whole rows are the cheaper look-up
+# Primitives that `vmap` is known to map over a last axis. Some others, such as a bitcast, need the runs first.
+ANY_AXIS = {
+    *("abs", "neg", "sign", "not", "floor", "is_finite", "square", "integer_pow", "sqrt", "rsqrt"),
+    *("exp", "expm1", "log", "log1p", "logistic", "tanh", "sin", "cos", "erf"),
+    *("rem", "xor", "shift_left", "shift_right_arithmetic", "shift_right_logical", "add_any"),
+    *("convert_element_type", "stop_gradient", "reshard"),
+    *("reduce_sum", "reduce_max", "reduce_min", "reduce_and", "reduce_or", "argmax", "argmin", "cumsum"),
+    *("slice", "squeeze", "reshape", "transpose", "rev", "pad", "concatenate", "stack", "gather", "dynamic_slice"),
+}
 
 
 class Tables(Protocol):
@@ -95,5 +104,11 @@ def _apply(operation: Operation, inputs: list[Value]) -> list[Value]:
     if not (by_run := any(value.by_run for value in inputs)):
         result = bind(*arrays)
     elif (result := shortcut(primitive, operation.params, inputs)) is None:
-        result = jax.vmap(bind, [-1 if value.by_run else None for value in inputs], -1)(*arrays)
+        result = _mapped(bind, inputs, -1 if primitive.name in ANY_AXIS else 0)
     return [Value(array, by_run) for array in (result if primitive.multiple_results else [result])]
+
+
+def _mapped(bind: Callable[..., PyTree], inputs: list[Value], axis: int) -> PyTree:
+    """Return the results with the runs last, from a `vmap` that sees them on `axis`."""
+    arrays = [jnp.moveaxis(value.array, -1, axis) if value.by_run else value.array for value in inputs]
+    return jax.vmap(bind, [axis if value.by_run else None for value in inputs], -1)(*arrays)
