@@ -20,7 +20,7 @@ from ac_gq_jax.engine import STATIC, at_tick
 from ac_gq_jax.runtime import cpu_options
 from ac_gq_jax.sweep import devices, driver, lanes, programs
 from ac_gq_jax.sweep.lane_shortcuts import SHORTCUTS, Value, shortcut
-from ac_gq_jax.sweep.lanes import MIN_RUNS, run_steps
+from ac_gq_jax.sweep.lanes import ANY_AXIS, MIN_RUNS, run_steps
 from ac_gq_jax.tracing import reads, trace
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -157,6 +157,34 @@ EDGES = {
 @pytest.mark.parametrize("name", EDGES)
 def test_an_edge_equals_vmap(name):
     assert_same(*(outputs_by(loop, [EDGES[name]])[0] for loop in (run_steps, by_vmap)))
+
+
+def _common_operations(x, n):
+    entrywise = [jnp.abs, lax.neg, lax.sign, lax.floor, lax.is_finite, lax.square, lax.sqrt, lax.rsqrt, lax.exp]
+    entrywise += [lax.expm1, lax.log, lax.log1p, lax.logistic, lax.tanh, lax.sin, lax.cos, lax.erf, lax.stop_gradient]
+    whole = [lax.rem, lax.bitwise_xor, lax.shift_left, lax.shift_right_arithmetic, lax.shift_right_logical]
+    along = [jnp.sum, jnp.max, jnp.min, jnp.all, jnp.any, jnp.argmax, jnp.argmin, jnp.cumsum, jnp.flip]
+    return [
+        *(function(x) for function in entrywise),
+        *(function(n, n[0, 0]) for function in whole),
+        *(function(n - 1, axis=axis) for function in along for axis in (0, 1)),
+        *(x**2, ~n, jax.grad(lambda x: (x * x).sum())(x), x[1, ::2], x.T.reshape(-1), jnp.pad(x, 1)),
+        *(
+            jnp.concatenate([x, n], 1),
+            jnp.stack([x, n], -1),
+            x[n[0]],
+            x[n[0, 0], n],
+            lax.dynamic_slice(x, (1, 1), (2, 2)),
+        ),
+    ]
+
+
+def test_the_primitives_that_are_mapped_over_a_last_axis_equal_vmap():
+    n = np.random.default_rng(0).integers(1, 4, (RUNS, 4, 3))
+    names = {operation.primitive.name for operation in trace(_common_operations, n[0] / 4, n[0]).operations}
+    assert ANY_AXIS - names == {"reshard"}  # which comes only inside a sweep's mesh
+    call = (_common_operations, [("state", n / 4), ("lane", n)])
+    jax.tree.map(assert_same, *(outputs_by(loop, [call]) for loop in (run_steps, by_vmap)))
 
 
 def test_an_effect_happens_at_every_step_even_without_inputs_or_a_use():
