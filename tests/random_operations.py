@@ -83,6 +83,13 @@ def indices_into(rng, sizes, shape=()):
     return [Operand(shape, dtype, 2 * size + 1, is_index=True) for size in sizes]
 
 
+def for_a_write(operands):
+    """XLA misplaces a write along an axis that is too long for its index's type, with or without `vmap`."""
+    if max(operands[0].shape, default=0) <= np.iinfo(np.int8).max:
+        return operands
+    return [one._replace(dtype="int16") if one.is_index and "int8" in one.dtype else one for one in operands]
+
+
 def any_window(rng, shape):
     return tuple(pick(rng, [min(size, 1), size, int(rng.integers(size + 1))]) for size in shape)
 
@@ -109,7 +116,7 @@ def write(rng):
     return Call(
         f"dynamic_update_slice {wraps}",
         lambda x, new, *starts: lax.dynamic_update_slice(x, new, starts, allow_negative_indices=wraps),
-        [table, Operand(any_window(rng, table.shape), table.dtype), *indices_into(rng, table.shape)],
+        for_a_write([table, Operand(any_window(rng, table.shape), table.dtype), *indices_into(rng, table.shape)]),
     )
 
 
@@ -138,7 +145,7 @@ def scatter(rng):
     return Call(
         f"{kind.__name__} {order} {mode}",
         partial(kind, dimension_numbers=numbers, mode=mode),
-        [table, *indices_into(rng, table.shape[:1], (count,)), new],
+        for_a_write([table, *indices_into(rng, table.shape[:1], (count,)), new]),
     )
 
 
@@ -193,8 +200,8 @@ def unary(rng):
 
 
 def gradient(rng):
-    name, function, (first, *rest) = pick(rng, [get, window, product])(rng)
-    return Call(f"grad {name}", jax.grad(lambda *given: function(*given).sum()), [first, *rest])
+    name, function, operands = pick(rng, [get, window, product])(rng)
+    return Call(f"grad {name}", jax.grad(lambda *given: function(*given).sum()), for_a_write(operands))
 
 
 def _custom_jvp(function, *given):
