@@ -5,10 +5,11 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ac_gq_jax.algorithms._evaluation import distances, solve, td_terms
+from ac_gq_jax.algorithms._evaluation import Evaluation, distances, solve, td_terms
 from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta
 from ac_gq_jax.algorithms._variants import with_variants
-from ac_gq_jax.mdp.targets import live_pairs
+from ac_gq_jax.mdp.span import least_squares
+from ac_gq_jax.mdp.targets import live_pairs, td_errors
 from ac_gq_jax.rule import Params, Rule, Sample, Task
 from ac_gq_jax.setting import Setting, Values
 from ac_gq_jax.sweep.settings import half_decades
@@ -17,17 +18,24 @@ from ac_gq_jax.sweep.settings import half_decades
 Direction = Callable[[Array, Array, Array, Array], Array]
 
 
+def prepare(task: Task) -> Evaluation:
+    """ω* fits the TD errors y − Xθ by least squares. A ridge is one more row for each feature, with a target of 0."""
+    solved, (x, y), count = solve(task), td_errors(task.mdp, task.gamma, 0.0), task.features.shape[-1]
+    rows, weights = task.features.reshape(-1, count), solved.shares.reshape(-1)
+    if "ridge" in task.settings:
+        rows = jnp.vstack([rows, jnp.eye(count)])
+        weights = jnp.append(weights, jnp.full(count, task.settings["ridge"]))
+    fit = least_squares(rows, weights)[1][:, : y.size]
+    return solved._replace(omega_star=(fit @ y.reshape(-1), -fit @ x.reshape(-1, count)))
+
+
 def start(task: Task, key: Array) -> Params:
     return {"theta": first_theta(task), "omega": jnp.zeros_like(first_theta(task))}
 
 
 def residuals(task: Task, params: Params) -> dict[str, Array]:
-    solved, theta = task.solved, params["theta"]
-    inverse = solved.whitener.T @ solved.whitener
-    omega_star = inverse @ (solved.b - solved.a @ theta)
-    if "ridge" in task.settings:
-        omega_star = jnp.linalg.solve(jnp.eye(len(theta)) + task.settings["ridge"] * inverse, omega_star)
-    return distances(task, theta) | {"tracking_error": params["omega"] - omega_star}
+    theta, (at_zero, jacobian) = params["theta"], task.solved.omega_star
+    return distances(task, theta) | {"tracking_error": params["omega"] - (at_zero + jacobian @ theta)}
 
 
 def rate(settings: Values) -> dict[str, float | None]:
@@ -48,7 +56,7 @@ def gradient_td(direction: Direction, **settings: Setting) -> Rule:
         return {"theta": direction(delta, tracked, phi, task.gamma * next_phi), "omega": omega}
 
     rule = Rule(
-        prepare=solve,
+        prepare=prepare,
         start=start,
         update=update,
         residuals=residuals,

@@ -1,16 +1,15 @@
 """What the rules with linear features share."""
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.limits import require_entries
+from ac_gq_jax.mdp.precision import has_tracer
+from ac_gq_jax.mdp.span import rank
 from ac_gq_jax.rule import Task
 from ac_gq_jax.setting import Setting, Values
 
-DEPENDENT = 1e-12  # ratio of the extreme eigenvalues of C, scaled to a unit diagonal
 THETA0 = Setting(0.0, "every entry of θ₀")
 
 
@@ -20,7 +19,7 @@ def first_theta(task: Task) -> Array:
 
 def is_traced(task: Task) -> bool:
     """Say whether `prepare` is called inside a search, where it can refuse nothing."""
-    return isinstance(task.law, jax.core.Tracer)
+    return has_tracer(task.law)
 
 
 def require_covariance(task: Task) -> None:
@@ -31,14 +30,6 @@ def require_covariance(task: Task) -> None:
 def along(size: Array, phi: Array) -> Array:
     """Return size·φ. Under synchronous sampling, every pair adds its own."""
     return jnp.sum(size[..., None] * phi, tuple(range(size.ndim)))
-
-
-def rank(phi: Array, law: Array) -> int:
-    """Return the rank of (S, A, N) features on the pairs that are sampled, whatever their units."""
-    rows = (np.sqrt(law)[..., None] * np.asarray(phi)).reshape(law.size, -1)
-    rows = rows / np.maximum(np.linalg.norm(rows, axis=0), 1e-150)
-    spectrum = np.linalg.eigvalsh(rows.T @ rows)
-    return int((spectrum > DEPENDENT * spectrum[-1]).sum())
 
 
 def require_full_rank(phi: Array, law: Array, consequence: str) -> None:

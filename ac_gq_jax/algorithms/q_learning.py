@@ -7,18 +7,11 @@ only as T^−(1−γ) with steps 1/t (Szepesvári, 1997). With other features it
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta, is_traced
-from ac_gq_jax.mdp.model import check_gamma
+from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta
 from ac_gq_jax.mdp.targets import greedy_policy, optimal_q, optimality_gap
 from ac_gq_jax.rule import Params, Rule, Sample, Task
 from ac_gq_jax.setting import Setting, Values
 from ac_gq_jax.sweep.settings import half_decades
-
-
-def prepare(task: Task) -> Array:
-    if not is_traced(task):
-        check_gamma(float(task.gamma), task.mdp)
-    return optimal_q(task.mdp, task.gamma)
 
 
 def update(task: Task, params: Params, sample: Sample) -> Params:
@@ -49,7 +42,7 @@ def alpha_power(settings: Values) -> float:
 
 
 RULE = Rule(
-    prepare=prepare,
+    prepare=lambda task: optimal_q(task.mdp, task.gamma),
     start=lambda task, key: {"theta": first_theta(task)},
     update=update,
     errors=errors,

@@ -9,10 +9,20 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.exact import stationary_law
 from ac_gq_jax.mdp.model import MDP
+from ac_gq_jax.mdp.precision import in_float64
 from ac_gq_jax.mdp.sampling import Transition
+from ac_gq_jax.mdp.span import least_squares
 from ac_gq_jax.projection import apply_step, project
 
 Vector = Float[Array, " features"]
+
+
+class Moments(NamedTuple):
+    """The means that make up E[δx], for some vector x of each pair."""
+
+    features: Float[Array, "features features"]  # E[φxᵀ]
+    reward: Vector  # E[rx]
+    successor: Float[Array, "states features"]  # row s′ is E[1(S′ = s′) x]
 
 
 class Problem(NamedTuple):
@@ -25,6 +35,9 @@ class Problem(NamedTuple):
     covariance: Float[Array, "features features"]  # C = E[φφᵀ]
     reward_moment: Vector  # E[rφ]
     successor_moment: Float[Array, "states features"]  # row s′ is E[1(S′ = s′) φ]
+    # Rounding C loses its small eigenvalues, so what needs its inverse is solved beforehand.
+    whitened: Moments  # of the features in an orthonormal basis
+    fitted: Moments  # of C⁻¹φ
 
 
 class Weights(NamedTuple):
@@ -34,23 +47,29 @@ class Weights(NamedTuple):
     omega: Vector
 
 
+@in_float64
 def make_problem(mdp: MDP, gamma: ArrayLike, *, sigma: ArrayLike = 1.0, features: ArrayLike | None = None) -> Problem:
     """Return the problem for target policy softmax(σθᵀφ), with the MDP's own features unless others are given."""
     if features is None and mdp.features is None:
         raise InputError("This MDP has no features. Pass some, such as features=make_features(mdp, 'gaussian:5').")
     phi = jnp.asarray(mdp.features if features is None else features)
     chex.assert_shape(phi, (mdp.states, mdp.actions, None))
+    phi = phi.astype(jnp.result_type(phi, float))
     numbers = jnp.asarray(gamma, phi.dtype), jnp.asarray(sigma, phi.dtype)
     return Problem(
         phi, jnp.asarray(mdp.available), *numbers, *stationary_moments(mdp, stationary_law(mdp, mdp.behaviour), phi)
     )
 
 
-def stationary_moments(mdp: MDP, law: Array, phi: Array) -> tuple[Array, Array, Array]:
-    """Return the three means that a `Problem` holds. NumPy's arrays stay in NumPy."""
-    rows = (law[..., None] * phi).reshape(law.size, -1)
-    reward = (mdp.transition * mdp.reward).sum(-1).reshape(-1)
-    return rows.T @ phi.reshape(rows.shape), reward @ rows, mdp.transition.reshape(law.size, -1).T @ rows
+def stationary_moments(mdp: MDP, law: Array, phi: Array) -> tuple[Array, Array, Array, Moments, Moments]:
+    """Return the means that a `Problem` holds. If the features are dependent, C⁻¹ is the pseudo-inverse."""
+    rows, reward = phi.reshape(law.size, -1), (mdp.transition * mdp.reward).sum(-1).reshape(-1)
+
+    def moments(weighted: Float[Array, "pairs features"]) -> Moments:
+        return Moments(rows.T @ weighted, reward @ weighted, mdp.transition.reshape(law.size, -1).T @ weighted)
+
+    whitened, fitted = least_squares(phi, law)
+    return *moments(law.reshape(-1, 1) * rows), moments(whitened.T), moments(fitted.T)
 
 
 def _dot(features: Array, weights: Vector) -> Array:

@@ -1,7 +1,7 @@
 """Exact answers for a finite MDP, by S×S linear algebra.
 
-The functions of a policy are pure JAX, in the precision of the caller's JAX mode. `optimal_values` and `mixing` are
-NumPy, in float64. Values stop at terminal states.
+The functions of a policy are pure JAX. They solve concrete inputs in float64, and traced ones in the precision of the
+caller's JAX mode. `optimal_values` and `mixing` are NumPy, in float64. Values stop at terminal states.
 """
 
 from functools import partial
@@ -14,13 +14,19 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Array, ArrayLike, Float
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.mdp.chain import closed_classes, period
 from ac_gq_jax.mdp.model import MDP, check_gamma
+from ac_gq_jax.mdp.precision import RAREST, TOLERANCE, has_tracer, in_float64, widen
 from ac_gq_jax.mdp.stationary import chain_law, host_law
 
 Table = Float[Array, "states actions"]
 TIE = 1e-13  # relative
+LONGEST = TOLERANCE["float64"] / np.finfo(float).eps  # a value's rounding grows with the steps that it sums
+MOST_POLICIES = 200  # that policy iteration evaluates. A few are usual
+MOST_SQUARINGS = 64  # of a chain, in search of its mixing time
 
 
 def expected_reward(mdp: MDP) -> Table:
@@ -34,28 +40,56 @@ def state_chain(mdp: MDP, policy: Table) -> Float[Array, "states states"]:
     return jnp.einsum("sa,sat->st", policy, mdp.transition)
 
 
+@in_float64
 def stationary_law(mdp: MDP, policy: Table) -> Table:
     """Return μ(s, a), the stationary law of pairs (actor-critic Eq 1).
 
     It must be unique. Concrete arrays are refused otherwise; traced ones cannot be, and give one of the laws.
     """
     chain = state_chain(mdp, policy)
-    chain = chain.astype(jnp.result_type(chain, float))
-    law = chain_law(chain) if isinstance(chain, jax.core.Tracer) else host_law(np.asarray(chain))
-    return jnp.asarray(law, chain.dtype)[:, None] * policy
+    if has_tracer(chain):
+        return chain_law(chain.astype(jnp.result_type(chain, float)))[:, None] * policy
+    return jnp.asarray(_pair_law(np.asarray(chain), np.asarray(policy)))
 
 
 def behaviour_law(mdp: MDP) -> NDArray:
     """Return the behaviour's `stationary_law` in NumPy, which spares a run some compiling."""
-    return host_law(np.einsum("sa,sat->st", mdp.behaviour, mdp.transition))[:, None] * mdp.behaviour
+    return _pair_law(np.einsum("sa,sat->st", mdp.behaviour, mdp.transition), mdp.behaviour)
 
 
+def _pair_law(chain: NDArray, policy: NDArray) -> NDArray:
+    law = host_law(chain)[:, None]
+    return np.where((law > 0) & (policy > 0), np.maximum(law * policy, RAREST), law * policy)
+
+
+def require_values(mdp: MDP, policy: Table, gamma: ArrayLike) -> None:
+    """Refuse a discount under which a policy's values are not finite, or are lost in rounding, unless it is traced."""
+    if has_tracer(mdp, gamma):
+        return
+    mdp, discount = widen(mdp), float(np.asarray(gamma))
+    # Where taking every action never ends an episode, no policy does.
+    check_gamma(discount, mdp, mdp.available if has_tracer(policy) else policy)
+    if has_tracer(policy) or (1 - discount) * LONGEST >= 1:
+        return
+    later = np.where(mdp.terminal[:, None], 0, discount * np.einsum("sa,sat->st", policy, mdp.transition))
+    *_, steps, singular = scipy.linalg.lapack.dgesv(np.eye(mdp.states) - later, np.ones(mdp.states))
+    if singular or not np.abs(steps).max() <= LONGEST:
+        raise InputError(
+            f"At gamma {discount!r} a value sums over {LONGEST:.0e} steps or more, which is too many for float64 to "
+            "solve. Pass a smaller discount, such as --gamma 0.999999."
+        )
+
+
+@in_float64
 def occupancy(mdp: MDP, policy: Table, gamma: ArrayLike) -> Table:
     """Return φ(s, a), the discounted occupancy from the start. It sums to 1/(1 − γ) (actor-critic Eq 6)."""
+    if not has_tracer(gamma):
+        check_gamma(float(np.asarray(gamma)))
     visits = _solve_discounted(mdp, policy, gamma, mdp.start, transposed=True)
     return (visits / jnp.where(mdp.terminal, 1 - gamma, 1))[:, None] * policy  # a terminal state is never left
 
 
+@in_float64
 def state_values(mdp: MDP, policy: Table, gamma: ArrayLike) -> Float[Array, " states"]:
     """Return V of a policy (actor-critic Eq 2)."""
     return _solve_discounted(mdp, policy, gamma, jnp.sum(policy * expected_reward(mdp), -1))
@@ -68,11 +102,13 @@ def _solve_discounted(mdp: MDP, policy: Table, gamma: ArrayLike, right: Array, t
     states that never reach it.
     """
     later = gamma * jnp.where(mdp.terminal[:, None], 0, state_chain(mdp, policy))
+    require_values(mdp, policy, gamma)
     matrix = jnp.eye(mdp.states, dtype=jnp.result_type(later, float)) - later
     solve, right = partial(jnp.linalg.solve, matrix.T), jnp.asarray(right, matrix.dtype)
     return solve(right) if transposed else jax.vjp(solve, right)[1](right)[0]
 
 
+@in_float64
 def q_values(mdp: MDP, policy: Table, gamma: ArrayLike) -> Table:
     """Return Q of a policy (actor-critic Eq 4). It is 0 for unavailable actions."""
     future = jnp.where(mdp.terminal[:, None], 0, mdp.transition @ state_values(mdp, policy, gamma))
@@ -86,25 +122,46 @@ def optimal_values(mdp: MDP, gamma: float, *, floor: float = 0.0) -> NDArray:
     """
     if not 0 <= floor <= 1:
         raise InputError(f"floor is a probability, and must lie in [0, 1], but is {floor:g}.")
+    mdp, gamma = widen(mdp), float(gamma)
     discount = np.where(mdp.terminal, 0, check_gamma(gamma, mdp))[:, None]
     reward = np.sum(mdp.transition * mdp.reward, -1)
+    # Ties within rounding are no gains. A pair's rounding is that of the rewards that it can lead to, so a huge
+    # penalty elsewhere hides nothing. It is carried beside each value, on the last axis.
+    amounts = np.stack([reward, TIE * np.abs(reward)], -1)
     explore = floor * mdp.available / mdp.available.sum(-1, keepdims=True)
-    states, choice, tried = np.arange(mdp.states), mdp.available.argmax(-1), set()
+    moves = mdp.transition.reshape(-1, mdp.states)
+    moves = csr_array(moves) if np.count_nonzero(moves) < moves.size / 10 else moves
+
+    def policy_of(choice: NDArray) -> NDArray:
+        return explore + (1 - floor) * np.eye(mdp.actions)[choice]
+
+    def look_ahead(choice: NDArray, values: NDArray) -> NDArray:
+        """Improve by steps of value iteration, so that news crosses a long corridor without a solve for each state."""
+        for _ in range(mdp.states):
+            pairs = amounts + discount[..., None] * (moves @ values).reshape(amounts.shape)
+            if ((better := _surely_better(mdp, choice, pairs[..., 0], pairs[..., 1])) == choice).all():
+                break
+            choice, values = better, np.einsum("sa,sak->sk", policy_of(better), pairs)
+        return choice
+
+    choice, tried = mdp.available.argmax(-1), set[bytes]()
     while choice.tobytes() not in tried:
+        if len(tried) == MOST_POLICIES:
+            raise InputError(f"Policy iteration did not settle in {MOST_POLICIES} rounds. Pass a smaller --gamma.")
         tried.add(choice.tobytes())
-        policy = explore + (1 - floor) * np.eye(mdp.actions)[choice]
+        policy = policy_of(choice)
         matrix = np.eye(mdp.states) - discount * np.einsum("sa,sat->st", policy, mdp.transition)
         factors = scipy.linalg.lu_factor(matrix.T, check_finite=False)  # see _solve_discounted
-        # Ties within rounding are no gains. A pair's rounding is that of the rewards that it can lead to, so a huge
-        # penalty elsewhere hides nothing.
-        amounts = (reward, TIE * np.abs(reward))
-        values, errors = (
-            scipy.linalg.lu_solve(factors, np.sum(policy * r, -1), 1, check_finite=False) for r in amounts
-        )
-        q, doubt = (r + discount * (mdp.transition @ v) for r, v in zip(amounts, (values, errors), strict=True))
-        surely = np.where(mdp.available, q - doubt, -np.inf)
-        choice = np.where(surely.max(-1) > (q + doubt)[states, choice], surely.argmax(-1), choice)
-    return values
+        values = scipy.linalg.lu_solve(factors, np.einsum("sa,sak->sk", policy, amounts), 1, check_finite=False)
+        choice = look_ahead(choice, values)
+    require_values(mdp, policy, gamma)
+    return values[:, 0]
+
+
+def _surely_better(mdp: MDP, choice: NDArray, q: NDArray, doubt: NDArray) -> NDArray:
+    """Return each state's best action if it beats the chosen one by more than their doubts, and else the chosen one."""
+    surely = np.where(mdp.available, q - doubt, -np.inf)
+    return np.where(surely.max(-1) > (q + doubt)[np.arange(mdp.states), choice], surely.argmax(-1), choice)
 
 
 class Mixing(NamedTuple):
@@ -112,7 +169,8 @@ class Mixing(NamedTuple):
 
     Attributes:
         rate: the second largest modulus of an eigenvalue. It is 1 if the chain never mixes.
-        time: the first t at which every start is within 1/4 of the stationary law in total variation, or infinity.
+        time: the first t at which every start is within 1/4 of the stationary law in total variation, or infinity
+            if there is none up to 2⁶⁴.
     """
 
     rate: float
@@ -121,11 +179,15 @@ class Mixing(NamedTuple):
 
 def mixing(mdp: MDP, policy: NDArray) -> Mixing:
     """Return the mixing of the states under a policy (Greedy-GQ Assumption 4, actor-critic Assumption 2.8)."""
-    chain = np.einsum("sa,sat->st", policy, mdp.transition)
-    rate = float(np.sort(np.abs(np.linalg.eigvals(chain)))[-2]) if mdp.states > 1 else 0.0
-    if rate > 1 - 1e-10:
+    chain = np.einsum("sa,sat->st", *widen((policy, mdp.transition)))
+    classes = closed_classes(chain > 0)
+    if len(classes) > 1 or period(chain > 0, classes[0]) > 1:
         return Mixing(1.0, np.inf)
     law = host_law(chain)
+    # A chain that drifts has eigenvalues that rounding moves far. This scaling makes a reversible one symmetric.
+    root = np.sqrt(np.maximum(law, law[classes[0]].min()))
+    moduli = np.sort(np.abs(np.linalg.eigvals(root[:, None] * chain / root)))
+    rate = min(float(moduli[-2]), 1.0) if mdp.states > 1 else 0.0
 
     def mixed(power: NDArray) -> bool:
         return bool(np.abs(power - law).sum(-1).max() / 2 <= 0.25)
@@ -133,7 +195,10 @@ def mixing(mdp: MDP, policy: NDArray) -> Mixing:
     # The distance never grows, so square until mixed and then bisect.
     squares = [chain]
     while not mixed(squares[-1]):
-        squares.append(squares[-1] @ squares[-1])
+        if len(squares) > MOST_SQUARINGS:
+            return Mixing(rate, np.inf)
+        square = squares[-1] @ squares[-1]
+        squares.append(square / square.sum(-1, keepdims=True))  # or the sums' rounding would double each time
     time, power = 0, np.eye(mdp.states)
     for exponent in reversed(range(len(squares))):
         if not mixed(longer := power @ squares[exponent]):

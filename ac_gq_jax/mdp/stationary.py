@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.chain import closed_classes
+from ac_gq_jax.mdp.precision import RAREST, host_float64
 from ac_gq_jax.runtime import cpu_options
 
 BLOCK = 128  # fewest states taken out between two updates of the whole matrix
@@ -23,14 +24,26 @@ dot = partial(jnp.matmul, precision="highest")
 
 
 def host_law(chain: NDArray) -> NDArray:
-    """Return `chain_law` of a concrete chain in float64, and refuse a chain that has several."""
+    """Return `chain_law` of a concrete chain in float64, and refuse a chain that has several.
+
+    It is positive just on the recurrent states: one whose probability would underflow gets `RAREST`.
+    """
     if len(classes := closed_classes(chain != 0)) > 1:
         raise InputError(
             f"The chain has no unique stationary law: it has {len(classes)} closed classes of states, such as those "
             f"of states {classes[0].argmax()} and {classes[1].argmax()}. Pass a policy that links them, or keep one."
         )
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]), jax.core.eval_context():
-        return np.array(_on_host(np.asarray(chain, np.float64)))
+    chain = np.asarray(chain, np.float64)
+    with host_float64():
+        law = np.array(_on_host(chain))
+        # What lies beyond an underflow is lost, and which side that is depends on the order of the states.
+        underflows = (law[classes[0]] < RAREST).any()
+        if underflows and not np.allclose(law, np.array(_on_host(chain[::-1, ::-1]))[::-1], rtol=1e-6, atol=RAREST):
+            raise InputError(
+                f"Parts of the chain are linked only by probabilities under {RAREST:g}, so float64 cannot find its "
+                "stationary distribution. Link them more strongly, as with --restart 0.05."
+            )
+    return np.where(classes[0], np.maximum(law, RAREST), law)
 
 
 @jax.custom_jvp

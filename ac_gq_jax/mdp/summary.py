@@ -12,6 +12,8 @@ from ac_gq_jax.mdp.continuing import check_restart, largest_reward, lead_back, m
 from ac_gq_jax.mdp.exact import mixing, optimal_values
 from ac_gq_jax.mdp.ids import action_ids, counted, listing, select, state_ids
 from ac_gq_jax.mdp.model import MDP, ROUNDING
+from ac_gq_jax.mdp.precision import RAREST
+from ac_gq_jax.mdp.span import least_eigenvalue, rank
 from ac_gq_jax.mdp.stationary import host_law
 
 MIXING_STATES = 1000  # past this, the eigenvalues behind a mixing time would take most of the command's time
@@ -135,8 +137,10 @@ def _long_run(mdp: MDP, policy: NDArray) -> tuple[NDArray | None, Finding]:
     classes = closed_classes(graph)
     if len(classes) > 1:
         return None, (False, f"{len(classes)} closed classes")
-    law = host_law(np.einsum("sa,sat->st", policy, mdp.transition))
-    law = np.where(classes[0], np.maximum(law, np.finfo(float).tiny), 0)
+    try:
+        law = host_law(np.einsum("sa,sat->st", policy, mdp.transition))
+    except InputError:
+        return None, (False, f"its parts are linked only by probabilities under {RAREST:g}")
     if (cycle := period(graph, classes[0])) > 1:
         return law, (False, f"period {cycle}")
     if mdp.states > MIXING_STATES:
@@ -150,7 +154,7 @@ def _explores(mdp: MDP, law: NDArray | None) -> Finding:
         return False, "no unique stationary law"
     if not law.all():
         return False, counted(int(np.sum(law == 0)), "transient state")
-    least = f"{law.min():.3g}" if law.min() > 1e-300 else "under 1e-300"
+    least = f"{law.min():.3g}" if law.min() > RAREST else f"under {RAREST:g}"
     return True, f"least stationary probability {least}, with uniform actions"
 
 
@@ -169,9 +173,11 @@ def _independent_features(mdp: MDP, law: NDArray | None) -> Finding:
     if mdp.features is None:  # random features are independent whenever there are enough pairs
         remedy = "" if pairs >= DEFAULT_FEATURES else "; pass --features with fewer"
         return not remedy, f"{DEFAULT_FEATURES} random ones on {counted(pairs, 'visited pair')}{remedy}"
-    features = mdp.features[visited]
-    if (rank := int(np.linalg.matrix_rank(features))) < features.shape[-1]:
-        return False, f"rank {rank} of {features.shape[-1]} on {counted(pairs, 'visited pair')}"
-    weights = (law[:, None] * mdp.behaviour)[visited]
-    least = np.linalg.svd(np.sqrt(weights)[:, None] * features, compute_uv=False)[-1] ** 2
-    return True, f"least eigenvalue of C {least:.3g}"
+    features, weights = mdp.features[visited], np.maximum(law[:, None] * mdp.behaviour, RAREST)[visited]
+    if (found := rank(features, weights)) < features.shape[-1]:
+        return False, f"rank {found} of {features.shape[-1]} on {counted(pairs, 'visited pair')}"
+    try:
+        least = least_eigenvalue(features, weights)
+    except InputError:
+        return False, "too nearly dependent for float64"
+    return True, f"least eigenvalue of C {least:.3g}" if least > RAREST else f"least eigenvalue of C under {RAREST:g}"

@@ -1,14 +1,31 @@
 """What learning rules aim at. These are pure JAX, so they serve in a rule's `prepare`, in its errors and in a bound."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
 
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.mdp.exact import Table, expected_reward, q_values, state_values, stationary_law
+from ac_gq_jax.mdp.exact import (
+    Table,
+    expected_reward,
+    optimal_values,
+    q_values,
+    require_values,
+    state_values,
+    stationary_law,
+)
 from ac_gq_jax.mdp.model import MDP
+from ac_gq_jax.mdp.precision import has_tracer, if_accurate, in_float64
+from ac_gq_jax.mdp.span import Square, accurate_basis, invert
+
+SINGULAR = (
+    "TD has no unique fixed point on this MDP: its matrix A is singular on the features, or too nearly so for float64. "
+    "Use other --features, another --gamma, or a behaviour nearer to the target policy."
+)
 
 
 def greedy_policy(mdp: MDP, q: Table) -> Table:
@@ -18,7 +35,7 @@ def greedy_policy(mdp: MDP, q: Table) -> Table:
     )
 
 
-@jax.jit
+@in_float64
 def optimal_q(mdp: MDP, gamma: ArrayLike) -> Table:
     """Return Q*, by policy iteration. It is 0 for unavailable actions.
 
@@ -26,6 +43,14 @@ def optimal_q(mdp: MDP, gamma: ArrayLike) -> Table:
     >>> optimal_q(load_mdp("leaky", gamma=0.75), 0.75)[:, 0].round(4).tolist()
     [3.0, 0.0]
     """
+    if has_tracer(mdp, gamma):
+        return _traced_optimal_q(mdp, gamma)
+    future = np.where(mdp.terminal[:, None], 0, mdp.transition @ optimal_values(mdp, float(np.asarray(gamma))))
+    return jnp.asarray(np.sum(mdp.transition * mdp.reward, -1) + gamma * future)
+
+
+@jax.jit
+def _traced_optimal_q(mdp: MDP, gamma: ArrayLike) -> Table:
     fixed, discount = jax.lax.stop_gradient((mdp, gamma))
 
     def improve(current: tuple[Array, Table, Array]) -> tuple[Array, Table, Array]:
@@ -42,6 +67,7 @@ def optimal_q(mdp: MDP, gamma: ArrayLike) -> Table:
     return q_values(mdp, policy, gamma)
 
 
+@in_float64
 def optimality_gap(mdp: MDP, policy: Table, gamma: ArrayLike, *, q_star: Table | None = None) -> Array:
     """Return V* − V of a policy, from the start. Pass `q_star` if it is already solved."""
     q_star = optimal_q(mdp, gamma) if q_star is None else q_star
@@ -66,8 +92,16 @@ def visit_shares(mdp: MDP, law: Table) -> Table:
     return law * live_pairs(mdp) / (law * live_pairs(mdp)).sum()
 
 
-def td_system(mdp: MDP, gamma: ArrayLike, trace: ArrayLike, law: Table) -> tuple[Array, Array]:
-    """Return A and b of TD(λ)'s mean update b − Aθ: ΦᵀD(I − γλP)⁻¹ times (I − γP)Φ, and times r."""
+def visit_law(mdp: MDP) -> Table:
+    """Return the behaviour's stationary law when each terminal state leads back to the start."""
+    where = jnp.where if has_tracer(mdp) else np.where
+    joined = replace(mdp, transition=where(mdp.terminal[:, None, None], mdp.start, mdp.transition))
+    return stationary_law(joined, mdp.behaviour)
+
+
+@jax.jit
+def td_errors(mdp: MDP, gamma: ArrayLike, trace: ArrayLike) -> tuple[Float[Array, "states actions features"], Table]:
+    """Return X and y, where y − Xθ is a pair's mean λ-return less θᵀφ: (I − γλP)⁻¹ times (I − γP)Φ, and times r."""
     policy, phi = evaluated_policy(mdp), mdp.features * live_pairs(mdp)[..., None]
     moves = mdp.transition * ~mdp.terminal[:, None, None]
 
@@ -76,10 +110,28 @@ def td_system(mdp: MDP, gamma: ArrayLike, trace: ArrayLike, law: Table) -> tuple
 
     one_step = jnp.concatenate([phi - gamma * moves @ averaged(phi), expected_reward(mdp)[..., None]], -1)
     later = jnp.linalg.solve(jnp.eye(mdp.states) - gamma * trace * averaged(moves), averaged(one_step))
-    both = jnp.einsum("sa,sai,saj->ij", visit_shares(mdp, law), phi, one_step + gamma * trace * moves @ later)
-    return both[:, :-1], both[:, -1]
+    both = one_step + gamma * trace * moves @ later
+    return both[..., :-1], both[..., -1]
 
 
+class TDSolution(NamedTuple):
+    """Linear TD(λ)'s equations. The mean update is b − Aθ in an orthonormal basis, so its square is the MSPBE."""
+
+    a: Square
+    b: Float[Array, " features"]
+    fixed_point: Float[Array, " features"]  # the shortest
+    moving: Square  # projects onto the directions that A acts on
+
+
+def solve_td(mdp: MDP, gamma: ArrayLike, trace: ArrayLike, law: Table) -> TDSolution:
+    """Solve ΦᵀD(y − Xθ) = 0, or refuse if it has no accurate solution."""
+    require_values(mdp, evaluated_policy(mdp), gamma * trace)  # the λ-return is a sum with this discount
+    basis, (x, y) = accurate_basis(mdp.features, visit_shares(mdp, law)), td_errors(mdp, gamma, trace)
+    inverse, b = invert(basis, x), basis.coordinates @ y.reshape(-1)
+    return TDSolution(inverse.a, b, if_accurate(inverse.shortest @ b, inverse.error, SINGULAR), inverse.moving)
+
+
+@in_float64
 def td_fixed_point(mdp: MDP, gamma: ArrayLike, *, trace: ArrayLike = 0.0, law: Table | None = None) -> Array:
     """Return the θ at which linear TD(λ) rests, or the shortest if there are several.
 
@@ -88,5 +140,7 @@ def td_fixed_point(mdp: MDP, gamma: ArrayLike, *, trace: ArrayLike = 0.0, law: T
     """
     if mdp.features is None:
         raise InputError("This MDP has no features. Give it some, as in make_mdp(..., features=...).")
-    matrix, right = td_system(mdp, gamma, trace, stationary_law(mdp, mdp.behaviour) if law is None else law)
-    return jnp.linalg.pinv(matrix) @ right
+    law = visit_law(mdp) if law is None else law
+    if not has_tracer(mdp, law) and not (np.asarray(law) * live_pairs(mdp)).any():
+        raise InputError("The law has no weight outside terminal states. Pass another law, or give another start.")
+    return solve_td(mdp, gamma, trace, law).fixed_point

@@ -1,0 +1,75 @@
+"""How an exact solver stays exact: it computes in float64 where it can, and refuses what rounding would spoil."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, PyTree
+
+from ac_gq_jax.errors import InputError
+
+TOLERANCE = {"float64": 1e-6, "float32": 0.02}  # the most relative error that rounding may be estimated to cause
+RAREST = 1e-300  # stands for any positive probability below it, which would soon underflow to 0
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def has_tracer(*trees: PyTree) -> bool:
+    """Say whether any array is traced, as under `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+@contextmanager
+def host_float64() -> Iterator[None]:
+    """Compute at once in float64, even while a caller is being traced."""
+    try:
+        device = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX was started with an accelerator alone
+        device = None
+    with jax.enable_x64(True), jax.default_device(device), jax.core.eval_context():
+        yield
+
+
+def widen(tree: Result) -> Result:
+    """Return a pytree of concrete arrays in NumPy, with its floats in float64."""
+
+    def wide(leaf: ArrayLike) -> ArrayLike:
+        if not isinstance(leaf, jax.Array | np.ndarray | np.generic):
+            return leaf
+        return np.asarray(leaf, np.float64 if jnp.issubdtype(leaf.dtype, jnp.floating) else None)
+
+    return jax.tree.map(wide, tree)
+
+
+def in_float64(solver: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Make a solver compute concrete inputs in float64, and round only its result to the caller's precision."""
+
+    @wraps(solver)
+    def solve(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if has_tracer(args, kwargs):
+            return solver(*args, **kwargs)
+        dtype = jnp.result_type(float, *(leaf for leaf in jax.tree.leaves((args, kwargs)) if hasattr(leaf, "dtype")))
+        with host_float64():
+            result = widen(solver(*widen(args), **widen(kwargs)))
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype if leaf.dtype == np.float64 else None), result)
+
+    return solve
+
+
+def is_accurate(error: Array) -> Array:
+    """Say whether an estimate of relative error is small enough for its precision. NaN is not."""
+    return error <= TOLERANCE[error.dtype.name]
+
+
+def if_accurate(value: Array, error: Array, refusal: str) -> Array:
+    """Return the value if its estimated error is small. Otherwise refuse or, if traced, return NaN."""
+    if has_tracer(error):
+        return value * jnp.where(is_accurate(error), 1, jnp.nan)  # as a factor, it spoils derivatives too
+    if not is_accurate(np.asarray(error)):  # type: ignore[arg-type]
+        raise InputError(refusal)
+    return value
