@@ -18,7 +18,7 @@ from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.exact import Table, behaviour_law, q_values
 from ac_gq_jax.mdp.model import MDP, check_gamma
-from ac_gq_jax.mdp.precision import RAREST, widen
+from ac_gq_jax.mdp.precision import RAREST, compiled
 from ac_gq_jax.mdp.span import rank
 from ac_gq_jax.mdp.targets import live_pairs, optimal_q, optimality_gap, solve_td, td_fixed_point
 from ac_gq_jax.rule import Params, Rule, Sample, Task
@@ -41,7 +41,7 @@ def policy(task: Task, params: Params, state: Array | slice) -> Array:
     return jax.nn.softmax(task.settings["sigma"] * q, where=task.mdp.available[state])
 
 
-@jax.jit
+@compiled
 def _following(task: Task, q: Table) -> MDP:
     """Return the MDP whose behaviour is the softmax of q. However rare an action is, it still has a value to learn."""
     chances = jax.nn.softmax(task.settings["sigma"] * q, where=task.mdp.available)
@@ -91,8 +91,7 @@ def _resting_values(task: Task) -> Table:
             ends.append(np.asarray(q))
     logits = task.settings["sigma"] * np.array(ends)
     if not ends or not np.allclose(logits, logits[0], rtol=0, atol=1e-5 * (1 + np.abs(logits).max())):
-        uniform = widen(_following(task, np.zeros(live.shape)))
-        td_fixed_point(uniform, task.gamma)  # it refuses if the features are at fault
+        td_fixed_point(_following(task, 0 * task.law), task.gamma)  # it refuses if the features are at fault
         raise InputError(
             f"SARSA has no unique fixed point on this MDP at --sigma {task.settings['sigma']:g}: a search from "
             f"{STARTS} starts found {'several' if ends else 'none'}. Use a smaller --sigma."
@@ -103,7 +102,7 @@ def _resting_values(task: Task) -> Table:
 def prepare(task: Task) -> Solved:
     check_gamma(float(task.gamma), task.mdp)
     require_covariance(task)
-    mdp = widen(_following(task, _resting_values(task)))
+    mdp = _following(task, _resting_values(task))
     td = solve_td(mdp, task.gamma, 0.0, behaviour_law(mdp))
     return Solved(optimal_q(task.mdp, task.gamma), td.fixed_point, td.moving)
 

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import chex
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.mdp.exact import stationary_law
+from ac_gq_jax.mdp.exact import behaviour_law
 from ac_gq_jax.mdp.model import MDP
-from ac_gq_jax.mdp.precision import in_float64
+from ac_gq_jax.mdp.precision import has_tracer, in_float64
 from ac_gq_jax.mdp.sampling import Transition
 from ac_gq_jax.mdp.span import least_squares
 from ac_gq_jax.projection import apply_step, project
@@ -52,13 +53,13 @@ def make_problem(mdp: MDP, gamma: ArrayLike, *, sigma: ArrayLike = 1.0, features
     """Return the problem for target policy softmax(σθᵀφ), with the MDP's own features unless others are given."""
     if features is None and mdp.features is None:
         raise InputError("This MDP has no features. Pass some, such as features=make_features(mdp, 'gaussian:5').")
-    phi = jnp.asarray(mdp.features if features is None else features)
+    given = mdp.features if features is None else features
+    phi = jnp.asarray(given)
     chex.assert_shape(phi, (mdp.states, mdp.actions, None))
-    phi = phi.astype(jnp.result_type(phi, float))
-    numbers = jnp.asarray(gamma, phi.dtype), jnp.asarray(sigma, phi.dtype)
-    return Problem(
-        phi, jnp.asarray(mdp.available), *numbers, *stationary_moments(mdp, stationary_law(mdp, mdp.behaviour), phi)
-    )
+    numbers = jnp.asarray(gamma, jnp.result_type(phi, float)), jnp.asarray(sigma, jnp.result_type(phi, float))
+    # Rounded to float32, dependent features would become independent ones.
+    moments = stationary_moments(mdp, behaviour_law(mdp), phi if has_tracer(given) else np.asarray(given))
+    return Problem(phi, jnp.asarray(mdp.available), *numbers, *moments)
 
 
 def stationary_moments(mdp: MDP, law: Array, phi: Array) -> tuple[Array, Array, Array, Moments, Moments]:

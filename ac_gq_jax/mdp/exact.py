@@ -53,8 +53,11 @@ def stationary_law(mdp: MDP, policy: Table) -> Table:
 
 
 def behaviour_law(mdp: MDP) -> NDArray:
-    """Return the behaviour's `stationary_law` in NumPy, which spares a run some compiling."""
-    return _pair_law(np.einsum("sa,sat->st", mdp.behaviour, mdp.transition), mdp.behaviour)
+    """Return the behaviour's `stationary_law`. Unless traced, it is in NumPy and float64 whatever JAX's mode is."""
+    if has_tracer(mdp.behaviour, mdp.transition):
+        return stationary_law(mdp, mdp.behaviour)  # type: ignore[return-value]
+    policy, transition = widen((mdp.behaviour, mdp.transition))
+    return _pair_law(np.einsum("sa,sat->st", policy, transition), policy)
 
 
 def _pair_law(chain: NDArray, policy: NDArray) -> NDArray:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.runtime import cpu_options
 
 TOLERANCE = {"float64": 1e-6, "float32": 0.02}  # the most relative error that rounding may be estimated to cause
 RAREST = 1e-300  # stands for any positive probability below it, which would soon underflow to 0
@@ -55,21 +56,38 @@ def in_float64(solver: Callable[Arguments, Result]) -> Callable[Arguments, Resul
             return solver(*args, **kwargs)
         dtype = jnp.result_type(float, *(leaf for leaf in jax.tree.leaves((args, kwargs)) if hasattr(leaf, "dtype")))
         with host_float64():
-            result = widen(solver(*widen(args), **widen(kwargs)))
+            args, kwargs = jax.tree.map(_alike, widen((args, kwargs)), (args, kwargs))
+            result = widen(solver(*args, **kwargs))
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype if leaf.dtype == np.float64 else None), result)
 
     return solve
 
 
-def is_accurate(error: Array) -> Array:
-    """Say whether an estimate of relative error is small enough for its precision. NaN is not."""
-    return error <= TOLERANCE[error.dtype.name]
+def _alike(wide: ArrayLike, given: ArrayLike) -> ArrayLike:
+    """A JAX array must stay one, since a traced index cannot read NumPy's."""
+    return jnp.asarray(wide) if isinstance(given, jax.Array) else wide
+
+
+def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Compile one step of a solver. Concrete inputs give NumPy's arrays in float64, and traced ones stay in JAX."""
+    function = jax.default_matmul_precision("highest")(function)
+    traced, on_host = jax.jit(function), jax.jit(function, compiler_options=cpu_options(brief=True))
+
+    @wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if has_tracer(args, kwargs):
+            return traced(*args, **kwargs)
+        with host_float64():
+            return widen(on_host(*widen(args), **widen(kwargs)))
+
+    return call
 
 
 def if_accurate(value: Array, error: Array, refusal: str) -> Array:
-    """Return the value if its estimated error is small. Otherwise refuse or, if traced, return NaN."""
+    """Return the value if the estimate of its relative error is small. Otherwise refuse or, if traced, return NaN."""
+    accurate = error <= TOLERANCE[error.dtype.name]
     if has_tracer(error):
-        return value * jnp.where(is_accurate(error), 1, jnp.nan)  # as a factor, it spoils derivatives too
-    if not is_accurate(np.asarray(error)):  # type: ignore[arg-type]
+        return value * jnp.where(accurate, 1, jnp.nan)  # as a factor, it spoils derivatives too
+    if not accurate:
         raise InputError(refusal)
     return value

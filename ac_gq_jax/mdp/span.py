@@ -12,10 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
 from jax.scipy.linalg import qr, solve_triangular
-from jaxtyping import Array, ArrayLike, Bool, Float
-from numpy.typing import NDArray
+from jaxtyping import Array, Bool, Float
 
-from ac_gq_jax.mdp.precision import RAREST, host_float64, if_accurate
+from ac_gq_jax.mdp.precision import RAREST, compiled, if_accurate
 
 Rows = Float[Array, "pairs features"]
 Columns = Float[Array, "features pairs"]
@@ -49,18 +48,14 @@ class Inverse(NamedTuple):
     error: Array  # an estimate of the relative error that rounding causes in θ
 
 
-def rank(features: ArrayLike, weights: ArrayLike) -> int:
+def rank(features: Float[Array, "*pairs features"], weights: Float[Array, "*pairs"]) -> int:
     """Return the rank of concrete features on the pairs of positive weight, whatever their units and weights."""
-    rows = np.asarray(features, np.float64)[np.asarray(weights) > 0]
-    with host_float64():
-        return int(np.sum(jax.device_get(_independent(rows)[0]))) if rows.size else 0
+    return int(_independent(features, weights)[0].sum()) if features.size else 0
 
 
-def least_eigenvalue(features: NDArray, weights: NDArray) -> float:
+def least_eigenvalue(features: Rows, weights: Weights) -> float:
     """Return the least eigenvalue of ΦᵀDΦ, for independent features. It is accurate as the inverse's largest."""
-    with host_float64():
-        basis = accurate_basis(jnp.asarray(features), jnp.asarray(weights))
-        return float(np.linalg.norm(invert(basis, features).shortest, 2) ** -2)
+    return float(np.linalg.norm(invert(accurate_basis(features, weights), features).shortest, 2) ** -2)
 
 
 def accurate_basis(features: Array, weights: Array) -> Basis:
@@ -76,14 +71,13 @@ def least_squares(features: Array, weights: Array) -> tuple[Columns, Columns]:
     return basis.coordinates, if_accurate(inverse.shortest @ basis.coordinates, inverse.error, NEARLY_DEPENDENT)
 
 
-@jax.jit
-@jax.default_matmul_precision("highest")
+@compiled
 def make_basis(features: Float[Array, "*pairs features"], weights: Float[Array, "*pairs"]) -> Basis:
     """Return a basis of the features on the pairs of positive weight."""
     dtype = jnp.result_type(features, weights, float)
     rows, weights = features.reshape(weights.size, -1).astype(dtype), weights.reshape(-1).astype(dtype)
     visited = jnp.where(weights[:, None] > 0, rows, 0)
-    kept, doubt = _independent(stop_gradient(visited))
+    kept, doubt = _independent(*stop_gradient((rows, weights)))
     coordinates, whitener = _orthonormalise(visited, weights, kept)
     units = _units(*stop_gradient((visited, weights)))
 
@@ -96,8 +90,7 @@ def make_basis(features: Float[Array, "*pairs features"], weights: Float[Array, 
     return Basis(rows, coordinates, kept, units, stop_gradient(jnp.maximum(doubt, spread)))
 
 
-@jax.jit
-@jax.default_matmul_precision("highest")
+@compiled
 def invert(basis: Basis, x: Float[Array, "*pairs features"]) -> Inverse:
     """Solve the projected equations for X = Φ, which fits by least squares, or for X = Φ less some other term."""
     x, kept, eye = x.reshape(basis.features.shape), basis.kept, jnp.eye(len(basis.kept), dtype=basis.units.dtype)
@@ -122,9 +115,10 @@ def invert(basis: Basis, x: Float[Array, "*pairs features"]) -> Inverse:
     return Inverse(a, axes.T @ (whitener @ inverse), axes.T @ axes, eps * condition)
 
 
-@jax.jit
-def _independent(rows: Rows) -> tuple[Mask, Array]:
+@compiled
+def _independent(features: Array, weights: Array) -> tuple[Mask, Array]:
     """Return independent columns that span the rest to within rounding, and how unclear that distinction is."""
+    rows = jnp.where(weights[..., None] > 0, features, 0.0).reshape(weights.size, -1)
     rows = rows / _nonzero(jnp.abs(rows).max(0))
     rows = rows / _nonzero(jnp.abs(rows).max(1, keepdims=True))
     triangle, order = qr(rows / _nonzero(jnp.linalg.norm(rows, axis=0)), mode="r", pivoting=True)

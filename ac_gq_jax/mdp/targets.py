@@ -11,15 +11,15 @@ from jaxtyping import Array, ArrayLike, Float
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.exact import (
     Table,
+    behaviour_law,
     expected_reward,
     optimal_values,
     q_values,
     require_values,
     state_values,
-    stationary_law,
 )
 from ac_gq_jax.mdp.model import MDP
-from ac_gq_jax.mdp.precision import has_tracer, if_accurate, in_float64
+from ac_gq_jax.mdp.precision import compiled, has_tracer, if_accurate, in_float64
 from ac_gq_jax.mdp.span import Square, accurate_basis, invert
 
 SINGULAR = (
@@ -94,12 +94,12 @@ def visit_shares(mdp: MDP, law: Table) -> Table:
 
 def visit_law(mdp: MDP) -> Table:
     """Return the behaviour's stationary law when each terminal state leads back to the start."""
-    where = jnp.where if has_tracer(mdp) else np.where
+    where = jnp.where if has_tracer(mdp.terminal, mdp.start, mdp.transition) else np.where
     joined = replace(mdp, transition=where(mdp.terminal[:, None, None], mdp.start, mdp.transition))
-    return stationary_law(joined, mdp.behaviour)
+    return behaviour_law(joined)
 
 
-@jax.jit
+@compiled
 def td_errors(mdp: MDP, gamma: ArrayLike, trace: ArrayLike) -> tuple[Float[Array, "states actions features"], Table]:
     """Return X and y, where y − Xθ is a pair's mean λ-return less θᵀφ: (I − γλP)⁻¹ times (I − γP)Φ, and times r."""
     policy, phi = evaluated_policy(mdp), mdp.features * live_pairs(mdp)[..., None]
