@@ -5,28 +5,31 @@ If the policy changes slowly enough with θ, there is one fixed point, and with 
 T steps falls as 1/√T, up to logarithms (Zou, Xu and Liang, 2019).
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from numpy.typing import NDArray
 
 from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta, require_covariance
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.exact import Table, behaviour_law, q_values
 from ac_gq_jax.mdp.model import MDP, check_gamma
 from ac_gq_jax.mdp.precision import RAREST, compiled
-from ac_gq_jax.mdp.span import rank
-from ac_gq_jax.mdp.targets import live_pairs, optimal_q, optimality_gap, solve_td, td_fixed_point
+from ac_gq_jax.mdp.span import invert, make_basis, rank
+from ac_gq_jax.mdp.targets import live_pairs, optimal_q, optimality_gap, solve_td, td_errors, td_fixed_point
 from ac_gq_jax.rule import Params, Rule, Sample, Task
 from ac_gq_jax.setting import Setting
 from ac_gq_jax.sweep.settings import half_decades
 
-STARTS, ROUNDS, DAMPING = 8, 2000, 0.2  # of the search for fixed points
-FEWEST_ROUNDS = 110  # in which damped steps can come to rest
+STARTS, ROUNDS = 8, 2000  # of the search for fixed points
+WHOLE_ROUNDS, DAMPING = 20, 0.2  # whole steps mostly rest within so many rounds. They can cycle, so damped ones follow
 MOST_WORK = 1e12  # of the whole search, in floating-point operations
 
 
@@ -48,55 +51,79 @@ def _following(task: Task, q: Table) -> MDP:
     return replace(task.mdp, behaviour=jnp.maximum(chances, RAREST) * task.mdp.available, target=None)
 
 
-@partial(jax.jit, static_argnames="tabular")
-def _settle(task: Task, q: Table, rounds: int, tabular: bool) -> tuple[Array, Table, Array]:
-    """Move q towards TD's values under its own policy. Return the count of rounds, the last q, and its last change.
+def _td_values(task: Task, q: Table, visited: Array) -> Table:
+    """Return TD's values under q's policy. They only guide the search, so their accuracy is not checked."""
+    mdp = _following(task, q)
+    basis = make_basis(task.features, jnp.maximum(behaviour_law(mdp), RAREST) * visited)
+    x, y = td_errors(mdp, task.gamma, 0.0)
+    return task.features @ (invert(basis, x).shortest @ (basis.coordinates @ y.reshape(-1)))
 
-    The change is that of the logits σq, so that the units of neither features nor rewards matter.
+
+def _true_values(task: Task, q: Table, visited: Array) -> Table:
+    """Return the values of q's policy. With a table they are TD's, and cost far less."""
+    mdp = _following(task, q)
+    return q_values(mdp, mdp.behaviour, task.gamma)
+
+
+@partial(jax.jit, static_argnums=0)
+def _settle(
+    values: Callable[[Task, Table, Array], Table], task: Task, q: Table, visited: Array, whole: int, rounds: int
+) -> tuple[Array, Table, Array]:
+    """Move q towards the values of its own policy, by `whole` whole steps and then by damped ones.
+
+    Return the count of rounds, the last q, and the last change of the logits σq, which has no units.
     """
 
     def step(current: tuple[Array, Table, Array]) -> tuple[Array, Table, Array]:
         count, q, _ = current
-        mdp, sigma = _following(task, q), task.settings["sigma"]
-        # With a table, TD's values are the true ones, which cost far less to solve.
-        aim = q_values(mdp, mdp.behaviour, task.gamma) if tabular else task.features @ td_fixed_point(mdp, task.gamma)
+        aim, sigma = values(task, q, visited), task.settings["sigma"]
         change = sigma * jnp.abs(aim - q).max() / (1 + sigma * jnp.abs(q).max())
-        return count + 1, q + DAMPING * (aim - q), change
+        return count + 1, jnp.where(count < whole, aim, q + DAMPING * (aim - q)), change
 
     first = jnp.int32(0), q, jnp.full((), jnp.inf, q.dtype)
-    return jax.lax.while_loop(lambda current: (current[0] < rounds) & (current[2] > 1e-10), step, first)
+    return jax.lax.while_loop(lambda current: (current[0] < rounds) & (current[2] > 1e-11), step, first)
 
 
-def _resting_values(task: Task) -> Table:
-    """Return the values at which SARSA rests, if a search of bounded cost finds the same ones from every start."""
-    (states, actions, count), live = task.features.shape, live_pairs(task.mdp)
-    tabular = rank(task.features, live) == live.sum()
+def _affordable_rounds(task: Task, tabular: bool) -> int:
+    """Return the rounds that each start may take."""
+    states, actions, count = task.features.shape
     work = states**3 + 100 * states**2 * actions
     if not tabular:
-        work += 20 * count**3 + 20 * states * actions * count**2 + 4 * states**2 * actions * count
-    left, ends = int(MOST_WORK / work), []
+        work += 100 * count**3 + 100 * states * actions * count**2 + 4 * states**2 * actions * count
+    return min(ROUNDS, int(MOST_WORK / STARTS / work))
+
+
+def _resting_values(task: Task) -> NDArray:
+    """Return the values at which SARSA rests, if a search of bounded cost finds the same ones from every start."""
+    uniform, (states, _, count) = _following(task, 0 * task.law), task.features.shape
+    visited = (behaviour_law(uniform) > 0) & live_pairs(task.mdp)
+    tabular = rank(task.features, visited) == visited.sum()
+    rounds = _affordable_rounds(task, tabular)
     too_costly = InputError(
         f"SARSA's fixed point would take too long to find with {states:,} states and {count:,} features. Use a smaller "
         "MDP, fewer features or a smaller --sigma."
     )
-    if left < STARTS * FEWEST_ROUNDS:
+    if rounds < WHOLE_ROUNDS / 2:
         raise too_costly
     units = np.abs(task.features).max((0, 1))
-    starts = np.random.default_rng(0).normal(size=(STARTS, count)) * np.arange(STARTS)[:, None]
-    for theta in starts / np.where(units > 0, units, 1):
-        rounds, q, change = _settle(task, task.features @ theta, min(left, ROUNDS), tabular)
-        if (left := left - int(rounds)) == 0:
-            raise too_costly
+    thetas = np.random.default_rng(0).normal(size=(STARTS, count)) * np.arange(STARTS)[:, None]
+    starts = [task.features @ theta for theta in thetas / np.where(units > 0, units, 1)]
+    # Steps that are damped from the first find other fixed points, but take ten times as many rounds.
+    wholes, ends = (WHOLE_ROUNDS, 0) if rounds == ROUNDS else (WHOLE_ROUNDS,), []
+    for whole, start in product(wholes, starts):
+        taken, q, change = _settle(_true_values if tabular else _td_values, task, start, visited, whole, rounds)
         if change <= 1e-7:  # rounding may keep it from the search's own tolerance
             ends.append(np.asarray(q))
+        elif taken == rounds < ROUNDS:
+            raise too_costly
     logits = task.settings["sigma"] * np.array(ends)
     if not ends or not np.allclose(logits, logits[0], rtol=0, atol=1e-5 * (1 + np.abs(logits).max())):
-        td_fixed_point(_following(task, 0 * task.law), task.gamma)  # it refuses if the features are at fault
+        td_fixed_point(uniform, task.gamma)  # it refuses if the features are at fault
         raise InputError(
             f"SARSA has no unique fixed point on this MDP at --sigma {task.settings['sigma']:g}: a search from "
             f"{STARTS} starts found {'several' if ends else 'none'}. Use a smaller --sigma."
         )
-    return jnp.asarray(ends[0])
+    return ends[0]
 
 
 def prepare(task: Task) -> Solved:
