@@ -15,11 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from numpy.typing import NDArray
 
 from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta, require_covariance
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.mdp.exact import Table, behaviour_law, q_values
+from ac_gq_jax.mdp.exact import Table, q_values, sampled_law
 from ac_gq_jax.mdp.model import MDP, check_gamma
 from ac_gq_jax.mdp.precision import RAREST, compiled
 from ac_gq_jax.mdp.span import invert, make_basis, rank
@@ -54,7 +53,7 @@ def _following(task: Task, q: Table) -> MDP:
 def _td_values(task: Task, q: Table, visited: Array) -> Table:
     """Return TD's values under q's policy. They only guide the search, so their accuracy is not checked."""
     mdp = _following(task, q)
-    basis = make_basis(task.features, jnp.maximum(behaviour_law(mdp), RAREST) * visited)
+    basis = make_basis(task.features, jnp.maximum(sampled_law(mdp), RAREST) * visited)
     x, y = td_errors(mdp, task.gamma, 0.0)
     return task.features @ (invert(basis, x).shortest @ (basis.coordinates @ y.reshape(-1)))
 
@@ -93,10 +92,10 @@ def _affordable_rounds(task: Task, tabular: bool) -> int:
     return min(ROUNDS, int(MOST_WORK / STARTS / work))
 
 
-def _resting_values(task: Task) -> NDArray:
+def _resting_values(task: Task) -> Table:
     """Return the values at which SARSA rests, if a search of bounded cost finds the same ones from every start."""
     uniform, (states, _, count) = _following(task, 0 * task.law), task.features.shape
-    visited = (behaviour_law(uniform) > 0) & live_pairs(task.mdp)
+    visited = (sampled_law(uniform) > 0) & live_pairs(task.mdp)
     tabular = rank(task.features, visited) == visited.sum()
     rounds = _affordable_rounds(task, tabular)
     too_costly = InputError(
@@ -113,7 +112,7 @@ def _resting_values(task: Task) -> NDArray:
     for whole, start in product(wholes, starts):
         taken, q, change = _settle(_true_values if tabular else _td_values, task, start, visited, whole, rounds)
         if change <= 1e-7:  # rounding may keep it from the search's own tolerance
-            ends.append(np.asarray(q))
+            ends.append(q)
         elif taken == rounds < ROUNDS:
             raise too_costly
     logits = task.settings["sigma"] * np.array(ends)
@@ -130,7 +129,7 @@ def prepare(task: Task) -> Solved:
     check_gamma(float(task.gamma), task.mdp)
     require_covariance(task)
     mdp = _following(task, _resting_values(task))
-    td = solve_td(mdp, task.gamma, 0.0, behaviour_law(mdp))
+    td = solve_td(mdp, task.gamma, 0.0, sampled_law(mdp))
     return Solved(optimal_q(task.mdp, task.gamma), td.fixed_point, td.moving)
 
 

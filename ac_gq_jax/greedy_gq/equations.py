@@ -1,29 +1,22 @@
 """Greedy-GQ for one transition. Equation numbers are those of Wang, Zhou and Zou."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import chex
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.mdp.exact import behaviour_law
+from ac_gq_jax.mdp.exact import sampled_law
 from ac_gq_jax.mdp.model import MDP
-from ac_gq_jax.mdp.precision import has_tracer, in_float64
+from ac_gq_jax.mdp.precision import in_float64
 from ac_gq_jax.mdp.sampling import Transition
 from ac_gq_jax.mdp.span import least_squares
 from ac_gq_jax.projection import apply_step, project
 
 Vector = Float[Array, " features"]
-
-
-class Moments(NamedTuple):
-    """The means that make up E[δx], for some vector x of each pair."""
-
-    features: Float[Array, "features features"]  # E[φxᵀ]
-    reward: Vector  # E[rx]
-    successor: Float[Array, "states features"]  # row s′ is E[1(S′ = s′) x]
+# For some vector x of each pair, E[φxᵀ], E[rxᵀ] and each state's E[1(S′ = s′) xᵀ], one below the other.
+Moments = Float[Array, "features+1+states features"]
 
 
 class Problem(NamedTuple):
@@ -53,12 +46,12 @@ def make_problem(mdp: MDP, gamma: ArrayLike, *, sigma: ArrayLike = 1.0, features
     """Return the problem for target policy softmax(σθᵀφ), with the MDP's own features unless others are given."""
     if features is None and mdp.features is None:
         raise InputError("This MDP has no features. Pass some, such as features=make_features(mdp, 'gaussian:5').")
-    given = mdp.features if features is None else features
+    given = cast(Array, mdp.features if features is None else features)
     phi = jnp.asarray(given)
     chex.assert_shape(phi, (mdp.states, mdp.actions, None))
     numbers = jnp.asarray(gamma, jnp.result_type(phi, float)), jnp.asarray(sigma, jnp.result_type(phi, float))
     # Rounded to float32, dependent features would become independent ones.
-    moments = stationary_moments(mdp, behaviour_law(mdp), phi if has_tracer(given) else np.asarray(given))
+    moments = stationary_moments(mdp, sampled_law(mdp), given if hasattr(given, "shape") else phi)
     return Problem(phi, jnp.asarray(mdp.available), *numbers, *moments)
 
 
@@ -66,11 +59,11 @@ def stationary_moments(mdp: MDP, law: Array, phi: Array) -> tuple[Array, Array, 
     """Return the means that a `Problem` holds. If the features are dependent, C⁻¹ is the pseudo-inverse."""
     rows, reward = phi.reshape(law.size, -1), (mdp.transition * mdp.reward).sum(-1).reshape(-1)
 
-    def moments(weighted: Float[Array, "pairs features"]) -> Moments:
-        return Moments(rows.T @ weighted, reward @ weighted, mdp.transition.reshape(law.size, -1).T @ weighted)
+    def means(weighted: Float[Array, "pairs features"]) -> tuple[Array, Array, Array]:
+        return rows.T @ weighted, reward @ weighted, mdp.transition.reshape(law.size, -1).T @ weighted
 
-    whitened, fitted = least_squares(phi, law)
-    return *moments(law.reshape(-1, 1) * rows), moments(whitened.T), moments(fitted.T)
+    whitened, fitted = (jnp.vstack(means(each.T)) for each in least_squares(phi, law))
+    return *means(law.reshape(-1, 1) * rows), whitened, fitted
 
 
 def _dot(features: Array, weights: Vector) -> Array:

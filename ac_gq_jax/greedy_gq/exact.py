@@ -9,10 +9,8 @@ from jaxtyping import Array, Float
 from ac_gq_jax.greedy_gq.equations import Moments, Problem, Vector, Weights, soft_value, soft_value_gradient
 
 
-def _td_moment(problem: Problem, theta: Vector, moments: Moments) -> Vector:
-    """Return E[δx], from the moments of x."""
-    values = jax.vmap(partial(soft_value, problem, theta))(jnp.arange(len(problem.features)))
-    return moments.reward + problem.gamma * values @ moments.successor - theta @ moments.features
+def _soft_values(problem: Problem, theta: Vector) -> Float[Array, " states"]:
+    return jax.vmap(partial(soft_value, problem, theta))(jnp.arange(len(problem.features)))
 
 
 def _soft_value_gradients(problem: Problem, theta: Vector) -> Float[Array, "states features"]:
@@ -21,7 +19,13 @@ def _soft_value_gradients(problem: Problem, theta: Vector) -> Float[Array, "stat
 
 def expected_td(problem: Problem, theta: Vector) -> Vector:
     """Return E[δφ]."""
-    return _td_moment(problem, theta, Moments(problem.covariance, problem.reward_moment, problem.successor_moment))
+    later = problem.gamma * _soft_values(problem, theta) @ problem.successor_moment
+    return problem.reward_moment + later - problem.covariance @ theta
+
+
+def _td_moment(problem: Problem, theta: Vector, moments: Moments) -> Vector:
+    """Return E[δx], from the moments of x."""
+    return jnp.hstack([-theta, 1, problem.gamma * _soft_values(problem, theta)]) @ moments
 
 
 def omega_star(problem: Problem, theta: Vector) -> Vector:
@@ -43,6 +47,6 @@ def mean_direction(problem: Problem, weights: Weights) -> Weights:
 
 def objective_gradient(problem: Problem, theta: Vector) -> Vector:
     """Return ∇J(θ) = −2E[G(θ, ω*)] (Eq 3)."""
-    basis, phi_hat = problem.whitened, _soft_value_gradients(problem, theta)
-    omega = _td_moment(problem, theta, basis)  # ω* in the orthonormal basis, where its terms do not cancel
-    return -2 * (basis.features @ omega - problem.gamma * (basis.successor @ omega) @ phi_hat)
+    omega = _td_moment(problem, theta, problem.whitened)  # ω* in the orthonormal basis, where its terms do not cancel
+    td, _, by_successor = jnp.split(problem.whitened @ omega, [len(theta), len(theta) + 1])
+    return -2 * (td - problem.gamma * by_successor @ _soft_value_gradients(problem, theta))

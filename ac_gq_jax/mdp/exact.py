@@ -5,7 +5,7 @@ caller's JAX mode. `optimal_values` and `mixing` are NumPy, in float64. Values s
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import chex
 import jax
@@ -53,11 +53,16 @@ def stationary_law(mdp: MDP, policy: Table) -> Table:
 
 
 def behaviour_law(mdp: MDP) -> NDArray:
-    """Return the behaviour's `stationary_law`. Unless traced, it is in NumPy and float64 whatever JAX's mode is."""
-    if has_tracer(mdp.behaviour, mdp.transition):
-        return stationary_law(mdp, mdp.behaviour)  # type: ignore[return-value]
+    """Return the behaviour's `stationary_law` in NumPy, which spares a run some compiling."""
     policy, transition = widen((mdp.behaviour, mdp.transition))
     return _pair_law(np.einsum("sa,sat->st", policy, transition), policy)
+
+
+def sampled_law(mdp: MDP) -> Table:
+    """Return the behaviour's `stationary_law` for another solver: not rounded to JAX's mode, unless it is traced."""
+    if has_tracer(mdp.behaviour, mdp.transition):
+        return stationary_law(mdp, mdp.behaviour)
+    return cast(Table, behaviour_law(mdp))
 
 
 def _pair_law(chain: NDArray, policy: NDArray) -> NDArray:
@@ -65,7 +70,7 @@ def _pair_law(chain: NDArray, policy: NDArray) -> NDArray:
     return np.where((law > 0) & (policy > 0), np.maximum(law * policy, RAREST), law * policy)
 
 
-def require_values(mdp: MDP, policy: Table, gamma: ArrayLike) -> None:
+def require_values(mdp: MDP, policy: ArrayLike, gamma: ArrayLike) -> None:
     """Refuse a discount under which a policy's values are not finite, or are lost in rounding, unless it is traced."""
     if has_tracer(mdp, gamma):
         return

@@ -141,7 +141,7 @@ def _orthonormalise(rows: Rows, weights: Weights, kept: Mask) -> tuple[Columns, 
     # A column that is not kept gets a row of its own, so that the shapes do not depend on the rank.
     scaled = jnp.where(kept & (weights[:, None] > 0), roots[:, None] * (rows / units), 0)
     factors, _, order = jax.lax.linalg.lu(jnp.vstack([scaled, jnp.diag(~kept)]))
-    lower = (jnp.tril(factors, -1) + jnp.eye(*factors.shape, dtype=rows.dtype))[jnp.argsort(order)][: len(rows)]
+    lower = (jnp.tril(factors, -1) + jnp.eye(len(factors), count, dtype=rows.dtype))[jnp.argsort(order)][: len(rows)]
     weighted = lower.T * (weights / roots / roots)
     root = jnp.linalg.cholesky(weighted @ lower + jnp.diag(~kept))
     undo = solve_triangular(factors[:count], jnp.diag(kept / units), trans="T")

@@ -11,11 +11,11 @@ from jaxtyping import Array, ArrayLike, Float
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.exact import (
     Table,
-    behaviour_law,
     expected_reward,
     optimal_values,
     q_values,
     require_values,
+    sampled_law,
     state_values,
 )
 from ac_gq_jax.mdp.model import MDP
@@ -37,7 +37,7 @@ def greedy_policy(mdp: MDP, q: Table) -> Table:
 
 @in_float64
 def optimal_q(mdp: MDP, gamma: ArrayLike) -> Table:
-    """Return Q*, by policy iteration. It is 0 for unavailable actions.
+    """Return Q*, by policy iteration. It is 0 for unavailable actions. γ may be 1 if every episode ends.
 
     >>> from ac_gq_jax.mdp import load_mdp
     >>> optimal_q(load_mdp("leaky", gamma=0.75), 0.75)[:, 0].round(4).tolist()
@@ -96,7 +96,7 @@ def visit_law(mdp: MDP) -> Table:
     """Return the behaviour's stationary law when each terminal state leads back to the start."""
     where = jnp.where if has_tracer(mdp.terminal, mdp.start, mdp.transition) else np.where
     joined = replace(mdp, transition=where(mdp.terminal[:, None, None], mdp.start, mdp.transition))
-    return behaviour_law(joined)
+    return sampled_law(joined)
 
 
 @compiled
@@ -133,10 +133,10 @@ def solve_td(mdp: MDP, gamma: ArrayLike, trace: ArrayLike, law: Table) -> TDSolu
 
 @in_float64
 def td_fixed_point(mdp: MDP, gamma: ArrayLike, *, trace: ArrayLike = 0.0, law: Table | None = None) -> Array:
-    """Return the θ at which linear TD(λ) rests, or the shortest if there are several.
+    """Return the θ at which linear TD(λ) rests, or the shortest if the features are dependent.
 
     It evaluates the MDP's target policy, or else its behaviour. `trace` is λ. Pairs come from `law`, which by default
-    is the behaviour's stationary one.
+    is the behaviour's stationary one, with each terminal state leading back to the start.
     """
     if mdp.features is None:
         raise InputError("This MDP has no features. Give it some, as in make_mdp(..., features=...).")
