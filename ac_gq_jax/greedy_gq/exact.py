@@ -9,8 +9,15 @@ from jaxtyping import Array, Float
 from ac_gq_jax.greedy_gq.equations import Moments, Problem, Vector, Weights, soft_value, soft_value_gradient
 
 
-def _soft_values(problem: Problem, theta: Vector) -> Float[Array, " states"]:
-    return jax.vmap(partial(soft_value, problem, theta))(jnp.arange(len(problem.features)))
+def _parts(moments: Moments) -> tuple[Array, Vector, Array]:
+    count = moments.shape[1]
+    return moments[:count], moments[count], moments[count + 1 :]
+
+
+def _td_moment(problem: Problem, theta: Vector, features: Array, reward: Vector, successor: Array) -> Vector:
+    """Return E[δx], from the means of x times the features, the reward and each next state's indicator."""
+    values = jax.vmap(partial(soft_value, problem, theta))(jnp.arange(len(problem.features)))
+    return reward + problem.gamma * values @ successor - theta @ features
 
 
 def _soft_value_gradients(problem: Problem, theta: Vector) -> Float[Array, "states features"]:
@@ -19,23 +26,17 @@ def _soft_value_gradients(problem: Problem, theta: Vector) -> Float[Array, "stat
 
 def expected_td(problem: Problem, theta: Vector) -> Vector:
     """Return E[δφ]."""
-    later = problem.gamma * _soft_values(problem, theta) @ problem.successor_moment
-    return problem.reward_moment + later - problem.covariance @ theta
-
-
-def _td_moment(problem: Problem, theta: Vector, moments: Moments) -> Vector:
-    """Return E[δx], from the moments of x."""
-    return jnp.hstack([-theta, 1, problem.gamma * _soft_values(problem, theta)]) @ moments
+    return _td_moment(problem, theta, problem.covariance, problem.reward_moment, problem.successor_moment)
 
 
 def omega_star(problem: Problem, theta: Vector) -> Vector:
     """Return ω*(θ) = C⁻¹E[δφ], the limit of the fast weights at a fixed θ."""
-    return _td_moment(problem, theta, problem.fitted)
+    return _td_moment(problem, theta, *_parts(problem.fitted))
 
 
 def objective(problem: Problem, theta: Vector) -> Array:
     """Return J(θ) = E[δφ]ᵀC⁻¹E[δφ], the mean squared projected Bellman error (Eq 2)."""
-    return jnp.sum(_td_moment(problem, theta, problem.whitened) ** 2)
+    return jnp.sum(_td_moment(problem, theta, *_parts(problem.whitened)) ** 2)
 
 
 def mean_direction(problem: Problem, weights: Weights) -> Weights:
@@ -47,6 +48,6 @@ def mean_direction(problem: Problem, weights: Weights) -> Weights:
 
 def objective_gradient(problem: Problem, theta: Vector) -> Vector:
     """Return ∇J(θ) = −2E[G(θ, ω*)] (Eq 3)."""
-    omega = _td_moment(problem, theta, problem.whitened)  # ω* in the orthonormal basis, where its terms do not cancel
-    td, _, by_successor = jnp.split(problem.whitened @ omega, [len(theta), len(theta) + 1])
-    return -2 * (td - problem.gamma * by_successor @ _soft_value_gradients(problem, theta))
+    features, _, successor = parts = _parts(problem.whitened)
+    omega = _td_moment(problem, theta, *parts)  # ω* in the orthonormal basis, where its terms do not cancel
+    return -2 * (features @ omega - problem.gamma * (successor @ omega) @ _soft_value_gradients(problem, theta))
