@@ -175,7 +175,7 @@ def test_nearly_dependent_features_are_right_or_refused(x64):
 
 
 def test_traced_float32_is_right_on_rare_pairs_and_small_features():
-    mdp = drifting(np.diag(10.0 ** np.arange(-4, 4)), 2.0**-8)
+    mdp = drifting(np.diag(10.0 ** -np.arange(-4, 4)), 2.0**-8)
     found = jax.jit(jax.vmap(mdps.td_fixed_point, (None, 0)))(mdp, jnp.array([0.5, GAMMA]))[1]
     np.testing.assert_allclose(found, shortest(*Truth.of(mdp)[:2]).astype(float), rtol=1e-3)
 
