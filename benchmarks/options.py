@@ -50,7 +50,7 @@ def random_rule(seed: int) -> ac_gq_jax.Rule:
     return ac_gq_jax.Rule(
         start=lambda task, key: dict(zip(names, jax.random.uniform(key, (3, size)), strict=True)),
         update=update,
-        residuals=lambda task, params: params,
+        residuals=lambda task, params: {f"size_{name}": entry for name, entry in params.items()},
         memory="m",
     )
 
@@ -73,7 +73,7 @@ def measure(left_out: str, rules: int) -> tuple[np.ndarray, list[float]]:
         times += [seconds(name, horizons=100, **settings)]
         times += [min(seconds(name, horizons=horizon, **settings) for _ in range(2))]
     results = [ac_gq_jax.run(random_rule(seed), horizons=50, seeds=(1, 8, 24)[seed % 3]) for seed in range(rules)]
-    return np.array([[one[f"{name}_curve"].sum() for name in "abm"] for one in results]), times
+    return np.array([[one[f"size_{name}_curve"].sum() for name in "abm"] for one in results]), times
 
 
 def in_a_process(left_out: str, rules: int) -> tuple[np.ndarray, list[float]]:

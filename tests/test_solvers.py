@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from support import untidy
 
-from ac_gq_jax import InputError, run
+from ac_gq_jax import InputError, check_claims, run
 from ac_gq_jax import actor_critic as ac
 from ac_gq_jax import greedy_gq as gq
 from ac_gq_jax import mdp as mdps
@@ -300,3 +300,10 @@ def test_sarsa_refuses_a_search_that_would_take_too_long(monkeypatch):
     monkeypatch.setattr(sarsa, "MOST_WORK", 1e5)
     with pytest.raises(InputError, match="would take too long"):
         run("sarsa", horizons=1, seeds=1)
+
+
+def test_features_in_other_units_are_still_independent():
+    mdp = mdps.make_mdp(np.full((2, 1, 2), 0.5), np.ones((2, 1)), features=np.diag([1, 1e-17])[:, None])
+    [found] = check_claims("gq.assumption-1", mdp=mdp)
+    assert found["verdict"] == "holds" and found["constants"]["lambda"] == pytest.approx(0.5e-34, rel=1e-9, abs=0)
+    assert run("neural-td", critic="linear", mdp=mdp, horizons=2, seeds=1)["expressive"].all()

@@ -24,6 +24,7 @@ from ac_gq_jax.algorithms import _critics as critics
 from ac_gq_jax.engine import Lane, cast
 from ac_gq_jax.hooks import Caveat
 from ac_gq_jax.mdp.exact import q_values
+from ac_gq_jax.mdp.span import rank
 from ac_gq_jax.rule import Params, Task
 from ac_gq_jax.setting import Values
 
@@ -92,7 +93,7 @@ def _has_room(task: Task, settings: Values) -> bool:
     """Say whether the critic could fit any table, in a large enough ball."""
     inputs, width = task.features[task.mdp.available], settings["width"]
     if settings["critic"] == "linear":
-        return np.linalg.matrix_rank(inputs) == len(inputs)
+        return rank(task.features, task.law) == len(inputs)
     enough = width == math.inf or critics.count_weights(task, settings["depth"], width) >= len(inputs)
     return enough and len(np.unique(inputs, axis=0)) == len(inputs)
 

@@ -10,14 +10,13 @@ from ac_gq_jax.claims.claim import Result, assumption, finding
 from ac_gq_jax.claims.gq.constants import policy_constants
 from ac_gq_jax.claims.program import quick_jit
 from ac_gq_jax.claims.setting import TOO_SLOW, Setting
+from ac_gq_jax.errors import InputError
 from ac_gq_jax.greedy_gq import make_problem, target_policy
 from ac_gq_jax.mdp import MDP, mixing
+from ac_gq_jax.mdp.exact import sampled_law
+from ac_gq_jax.mdp.span import least_eigenvalue, rank
 
 DRAWS = 256
-
-
-def _covariance(mdp: MDP) -> Array:
-    return make_problem(mdp, 0.0).covariance
 
 
 @assumption("gq.assumption-1", "C = E[φφᵀ] is non-singular; λ is its smallest eigenvalue")
@@ -25,11 +24,15 @@ def assumption_1(on: Setting) -> Result:
     recurrent, obstacle = on.long_run(on.mdp.behaviour)
     if recurrent is None:
         return finding(False, f"C is not defined: {obstacle}")
-    spectrum = np.linalg.eigvalsh(quick_jit(_covariance)(on.mdp))
-    rank = int((spectrum > 1e-12 * spectrum[-1]).sum())
-    independent = rank == len(spectrum)
-    reason = f"C has rank {rank} of {len(spectrum)}: the features are dependent on the pairs that the behaviour visits"
-    return finding(independent, reason, **{"lambda": spectrum[0] if independent else 0.0})
+    count, weights = on.mdp.features.shape[-1], np.asarray(sampled_law(on.mdp)).reshape(-1)
+    features = np.reshape(on.mdp.features, (-1, count))
+    if (found := rank(features, weights)) < count:
+        reason = f"C has rank {found} of {count}: the features are dependent on the pairs that the behaviour visits"
+        return finding(False, reason, **{"lambda": 0.0})
+    try:
+        return finding(True, "", **{"lambda": least_eigenvalue(features, weights)})
+    except InputError:
+        return finding(False, "the features are too nearly dependent for float64", **{"lambda": 0.0})
 
 
 @assumption("gq.assumption-2", "‖φ‖ ≤ 1")
