@@ -160,8 +160,9 @@ def interrupted(algorithm, monkeypatch):
         run(algorithm, out="r.nc", **SMALL)
 
 
-@pytest.mark.parametrize("edit", [{}, *(EDITS[name] for name in ("default", "default by cell", "fallback"))], ids=str)
-def test_a_checkpoint_serves_only_the_same_rule(edit, monkeypatch, caplog):
+@pytest.mark.parametrize("name", ["nothing", "default", "default by cell", "fallback"])
+def test_a_checkpoint_serves_only_the_same_rule(name, monkeypatch, caplog):
+    edit = EDITS.get(name, {})
     interrupted(rule(), monkeypatch)
     xr.testing.assert_allclose(run(rule(**edit), out="r.nc", **SMALL), run(rule(**edit), **SMALL))
     assert ("Going on from" in caplog.text) == (not edit)
