@@ -6,10 +6,14 @@ A trace does not tell `mode="drop"` from the default, nor a user's indexing from
 import dis
 from pathlib import Path
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.extend.core import JaxprEqn
+
+from ac_gq_jax.rewriting import shapes
+from ac_gq_jax.user_code import is_users
 
 JAX = Path(jax.__file__).parent
 ARRAY_FUNCTIONS = tuple(str(JAX / "_src" / folder) for folder in ("numpy", "lax", "ops"))
@@ -30,17 +34,20 @@ class Site(NamedTuple):
     called: str
     code: CodeType
     offset: int
+    traceback: Any
 
     def __str__(self) -> str:
-        line = next(line for first, end, line in self.code.co_lines() if first <= self.offset < end)
-        return f"in {self.code.co_name}, {self.code.co_filename} line {line}"
+        """Name the user's own line, also where the caller is a library such as flax."""
+        frames = zip(*self.traceback.raw_frames(), strict=True)
+        code, offset = next((one for one in frames if is_users(one[0].co_filename)), (self.code, self.offset))
+        line = next(line for first, end, line in code.co_lines() if first <= offset < end)
+        return f"in {code.co_name}, {code.co_filename} line {line}"
 
     def indexes_with_no_mode(self, equation: JaxprEqn) -> bool:
         """Say whether the caller indexes, and leaves an index out of range to JAX's default."""
         if self.called in SUBSCRIPTS:
             return True
-        clips = equation.params.get("mode") == jax.lax.GatherScatterMode.CLIP
-        return self.called in INDEXERS and not clips and not self.may_name_a_mode()
+        return self.called in INDEXERS and not _differs_from_default(equation) and not self.may_name_a_mode()
 
     def may_name_a_mode(self) -> bool:
         """The names of a call's keywords are loaded just before it. A call with ** may pass any."""
@@ -50,13 +57,20 @@ class Site(NamedTuple):
         return named or call.opname == "CALL_FUNCTION_EX"
 
 
+def _differs_from_default(equation: JaxprEqn) -> bool:
+    """By default nothing is clipped, and a missing float is filled with NaN."""
+    fill, floats = equation.params.get("fill_value"), shapes(equation.outvars)[0].dtype in (np.float32, np.float64)
+    clips = equation.params.get("mode") == jax.lax.GatherScatterMode.CLIP
+    return clips or (floats and fill is not None and not np.isnan(fill))
+
+
 def site_of(equation: JaxprEqn, enclosing: Site | None) -> Site | None:
     """Return where an operation was asked for. Inside a routine that JAX compiles, that is where the routine was."""
     called = equation.params.get("name", "")  # of such a routine
     if traceback := equation.source_info.traceback:
         for code, offset in zip(*traceback.raw_frames(), strict=True):
             if not Path(code.co_filename).is_relative_to(JAX):
-                return Site(called, code, offset)
+                return Site(called, code, offset, traceback)
             if code.co_filename.startswith(ARRAY_FUNCTIONS) and code.co_name != "meth":
                 called = code.co_name
     return enclosing

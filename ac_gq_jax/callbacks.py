@@ -4,14 +4,19 @@ JAX makes them from threads of its own, where our 64-bit mode is off and numbers
 numbers cross as pairs of 32-bit words.
 """
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn
 
+from ac_gq_jax.errors import InputError
 from ac_gq_jax.rewriting import apply, rewritten, shapes
+from ac_gq_jax.user_code import explain
 
 WORD = np.dtype(np.uint32)
 
@@ -26,9 +31,20 @@ def returns_from_python(equation: JaxprEqn) -> bool:
     return calls_back(equation) and bool(equation.outvars)
 
 
-def with_full_precision(function: Callable) -> Callable:
-    """Return the function with callbacks that take and return 64 bits, in whichever thread they run."""
-    return rewritten(function, lambda equation: _in_words(equation) if returns_from_python(equation) else None)
+def with_full_precision(function: Callable, role: str) -> Callable:
+    """Return a rule's function with callbacks that take and return 64 bits, in whichever thread they run."""
+    return rewritten(function, lambda equation: _in_words(equation, role) if returns_from_python(equation) else None)
+
+
+@contextmanager
+def failures_reported() -> Iterator[None]:
+    """Raise a callback's failure again. XLA passes on only its text."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if failure := re.search(f"{InputError.__name__}: (A callback in .*)", str(error)):
+            raise InputError(failure[1]) from error
+        raise
 
 
 def without_prints(function: Callable) -> Callable:
@@ -38,10 +54,10 @@ def without_prints(function: Callable) -> Callable:
     )
 
 
-def _in_words(equation: JaxprEqn) -> Callable:
-    taken, returned = ([one.dtype for one in shapes(side)] for side in (equation.invars, equation.outvars))
+def _in_words(equation: JaxprEqn, role: str) -> Callable:
+    taken, returned = shapes(equation.invars), shapes(equation.outvars)
     changed: dict[str, Any] = {
-        "callback": _callback_on_words(equation.params["callback"], taken, returned),
+        "callback": _callback_on_words(equation.params["callback"], taken, returned, role),
         "result_avals": tuple(
             aval.update(shape=(*aval.shape, 2), dtype=WORD) if _is_wide(aval.dtype) else aval
             for aval in equation.params["result_avals"]
@@ -52,23 +68,30 @@ def _in_words(equation: JaxprEqn) -> Callable:
 
     def call(*inputs: jax.Array) -> list[jax.Array]:
         words = (jax.lax.bitcast_convert_type(one, WORD) if _is_wide(one.dtype) else one for one in inputs)
-        outputs = zip(apply(equation, *words, **changed), returned, strict=True)
+        outputs = zip(apply(equation, *words, **changed), (one.dtype for one in returned), strict=True)
         return [jax.lax.bitcast_convert_type(one, dtype) if _is_wide(dtype) else one for one, dtype in outputs]
 
     return call
 
 
-def _callback_on_words(callback: Callable, taken: Sequence[np.dtype], returned: Sequence[np.dtype]) -> Callable:
-    def joined(words: jax.Array, dtype: np.dtype) -> jax.Array:
-        return jax.numpy.asarray(np.array(words).view(dtype)[..., 0]) if _is_wide(dtype) else words
+def _callback_on_words(
+    callback: Callable, taken: list[ShapedArray], returned: list[ShapedArray], role: str
+) -> Callable:
+    def joined(words: jax.Array, like: ShapedArray) -> jax.Array:
+        return jax.numpy.asarray(np.array(words).view(like.dtype)[..., 0]) if _is_wide(like.dtype) else words
 
-    def split(output: Any, dtype: np.dtype) -> np.ndarray:
-        numbers = np.asarray(output).astype(dtype, order="C", casting="same_kind")
-        return numbers[..., None].view(WORD) if _is_wide(dtype) else numbers
+    def split(output: Any, like: ShapedArray) -> np.ndarray:
+        numbers = np.asarray(output).astype(like.dtype, order="C", casting="same_kind")
+        if numbers.shape[numbers.ndim - like.ndim :] != like.shape:  # any axes before are those of the runs
+            raise ValueError(f"it returned the shape {numbers.shape}, and declared {like.shape}")
+        return numbers[..., None].view(WORD) if _is_wide(like.dtype) else numbers
 
     def on_words(*inputs: jax.Array) -> list[np.ndarray]:
-        with jax.enable_x64(True):
-            return list(map(split, callback(*map(joined, inputs, taken)), returned))
+        try:
+            with jax.enable_x64(True):
+                return list(map(split, callback(*map(joined, inputs, taken)), returned))
+        except Exception as error:
+            raise InputError(f"A callback in the rule's {role} failed: {explain(error)}") from None
 
     return on_words
 

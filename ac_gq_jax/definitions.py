@@ -4,6 +4,7 @@ What comes from a library, this one included, counts by its name alone, so the n
 """
 
 import dataclasses
+import dis
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -17,6 +18,11 @@ from ac_gq_jax.store.files import digest
 from ac_gq_jax.user_code import is_users
 
 MAX_WORDS = 10**5
+# What Python itself puts in a module or a class.
+PLUMBING = {
+    f"__{name}__"
+    for name in ["builtins", "cached", "dict", "doc", "file", "loader", "module", "path", "spec", "weakref"]
+}
 
 
 def definition_digest(*things: Any) -> str:
@@ -53,6 +59,7 @@ def _parts(thing: Any) -> list:
     if isinstance(thing, set | frozenset):
         return sorted(map(repr, thing))
     if isinstance(thing, CodeType):
+        _require_library_imports(thing)
         return [thing.co_code, thing.co_consts, thing.co_names, thing.co_varnames]
     if isinstance(thing, FunctionType):
         return _function_parts(thing)
@@ -82,12 +89,21 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(inner)
 
 
+def _require_library_imports(code: CodeType) -> None:
+    """What a function imports when it runs is in no namespace that we can read."""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "IMPORT_NAME" and not _is_library_module(instruction.argval):
+            raise LookupError(instruction.argval)
+
+
 def _namespace_parts(space: ModuleType | type) -> list:
-    module = space if isinstance(space, ModuleType) else sys.modules.get(space.__module__)
-    if module and (module.__name__ in sys.builtin_module_names or _is_library(getattr(module, "__file__", None))):
+    if _is_library_module(space.__name__ if isinstance(space, ModuleType) else space.__module__):
         return [space.__name__]
-    special = ("__init__", "__call__")
-    return [{name: one for name, one in vars(space).items() if not name.startswith("__") or name in special}]
+    return [{name: one for name, one in vars(space).items() if name not in PLUMBING}, getattr(space, "__bases__", ())]
+
+
+def _is_library_module(name: str) -> bool:
+    return name in sys.builtin_module_names or _is_library(getattr(sys.modules.get(name), "__file__", None))
 
 
 def _is_library(file: str | None) -> bool:

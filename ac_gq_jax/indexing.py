@@ -7,6 +7,7 @@ fails on a `while_loop` or a `checkpoint` that indexes.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import jax
@@ -38,8 +39,8 @@ class Slips:
         """Return in words the first slip, if there is one."""
         found = np.asarray(self.found).reshape(-1, 3)
         for site, index, length in found[found[:, 0] >= 0][:1]:
-            written = index - length if index < 0 else index  # JAX has counted it from the end
-            return f"index {written} on an axis of length {length} ({self.sites[site]})"
+            which = "an index before the start of" if index < 0 else f"index {index} on"
+            return f"{which} an axis of length {length} ({self.sites[site]})"
         return None
 
 
@@ -67,10 +68,27 @@ def _suspects(jaxpr: Jaxpr, unknown: set[Var], enclosing: Site | None) -> Iterat
         site = site_of(equation, enclosing) if indices or inner else None
         if indices and known(indices) and site and site.indexes_with_no_mode(equation):
             yield id(equation), site
-        if known(equation.invars):
-            yield from (suspect for one in inner for suspect in _suspects(one, set(), site))
-        else:
+        tainted = [not known([one]) for one in equation.invars]
+        for one in inner:
+            if (passed := _passed_on(equation, one, tainted)) is not None:
+                yield from _suspects(one, passed, site)
+        if any(tainted):
             unknown.update(equation.outvars)
+
+
+def _passed_on(equation: JaxprEqn, inner: Jaxpr, unknown: list[bool]) -> set[Var] | None:
+    """Return the inputs of an inner trace that are unknown, or None if it is unknown whether that trace runs."""
+    name = equation.primitive.name
+    if not any(unknown):
+        return set()
+    if name == "scan":  # what it carries may come to depend on any input
+        carried = range(fixed := equation.params["num_consts"], fixed + equation.params["num_carry"])
+        unknown = [flag or place in carried for place, flag in enumerate(unknown)]
+    elif name == "cond" and not unknown[0]:
+        unknown = unknown[1:]
+    elif name not in CALLS:
+        return None
+    return set(compress(inner.invars, unknown))
 
 
 def _indices(equation: JaxprEqn, inputs: Sequence) -> Sequence:

@@ -10,6 +10,7 @@ import jax
 import xarray as xr
 
 from ac_gq_jax.algorithms import find_rule
+from ac_gq_jax.callbacks import failures_reported
 from ac_gq_jax.computation import Computation, prediction_of
 from ac_gq_jax.configs import read_config
 from ac_gq_jax.errors import InputError
@@ -53,7 +54,7 @@ def run(
     >>> run("gq", horizons=[100, 400], seeds=3)["grad_norm_sq"].sizes["horizon"]
     2
     """
-    with devices.on_host():
+    with devices.on_host(), failures_reported():
         with inputs.noting(read := set[Path]()):
             plan = plan_of(algorithm, config, case, {"dtype": default_dtype.get()}, settings)
             beside = _plans_beside(plan)
@@ -94,7 +95,7 @@ def predict(
     >>> predict("td", sampling="iid", horizons=1e12).attrs["prediction"]
     'exact'
     """
-    with devices.on_host():
+    with devices.on_host(), failures_reported():
         with inputs.noting(read := set[Path]()):
             plan = plan_of(algorithm, config, case, {}, settings, **PREDICT)
         if plan.general["beside"]:

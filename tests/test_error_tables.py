@@ -142,3 +142,9 @@ def test_an_mdp_is_drawn_from_lists_or_labelled_arrays():
         assert {"0.25", "0.75", "a0\nr = 2"} <= {text.get_text() for text in ax.texts}
     with pytest.raises(InputError, match="states, actions, states"):
         draw_mdp(Figure().add_subplot(), np.eye(2), {})
+
+
+@pytest.mark.parametrize("errors", [WIDE.iloc[::-1], LABELLED[::-1], dict(enumerate(Y[:, :5].T))])
+def test_x_never_overrides_the_errors_own_labels(errors):
+    with pytest.raises(InputError, match="Leave x out"):
+        fit_rate(errors, x=T)

@@ -1,6 +1,7 @@
 """A stored result or checkpoint serves only the very work that made it, and no other work replaces it."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -86,7 +87,7 @@ def test_the_same_rule_is_run_again_after_an_upgrade(traces, monkeypatch):
 
 def test_a_file_that_prepare_reads_is_part_of_the_rule(monkeypatch):
     def reading():
-        return Rule(**vars(rule()) | {"prepare": lambda task: float(Path("gain.txt").read_text())})
+        return replace(rule(), prepare=lambda task: float(Path("gain.txt").read_text()))
 
     Path("gain.txt").write_text("1")
     run(reading(), out="r.nc", **SMALL)
@@ -113,6 +114,33 @@ def test_a_result_that_was_cut_or_joined_counts_for_the_runs_that_it_holds():
         results.save(other, Path("r.nc"))
         with refused("--seeds"):
             run(rule(), out="r.nc", **SMALL)
+
+
+@pytest.mark.parametrize(
+    "reads",
+    [
+        (lambda t, p, s: s.state, lambda t, p, s: s.action),
+        (lambda t, p, s: t.settings["a"], lambda t, p, s: t.settings["b"]),
+        (lambda t, p, s: t.mdp.behaviour.sum(), lambda t, p, s: t.law.sum()),
+    ],
+    ids=["sample", "settings", "task"],
+)
+def test_rules_that_read_different_inputs_are_different(reads):
+    def reading(read):
+        return replace(rule(), update=lambda t, p, s: {"x": read(t, p, s) - p["x"]}, settings={"a": 1.0, "b": 2.0})
+
+    first = run(reading(reads[0]), out="r.nc", **SMALL)
+    assert not np.allclose(run(reading(reads[1]), **SMALL)["e"], first["e"])
+    with refused("the rule has changed"):
+        run(reading(reads[1]), out="r.nc", **SMALL)
+
+
+def test_mdps_that_bring_their_own_discounts_run_again_with_them():
+    mdps = [ARRAYS | {"gamma": gamma} for gamma in (0.5, 0.7)]
+    first = run("td", mdp=mdps, features="gaussian:2", out="r.nc", **SMALL)
+    again = run("td", config="r.nc", out="r.nc", seeds=3)
+    xr.testing.assert_allclose(run("td", config="r.nc"), again)
+    xr.testing.assert_allclose(again.isel(seed=slice(2)), first)
 
 
 def test_a_rule_beside_is_part_of_the_result():
@@ -173,7 +201,7 @@ def test_nothing_is_reused_of_a_rule_that_calls_back(monkeypatch):
         def errors(task, params):
             return {"e": jax.pure_callback(lambda x: scale * np.abs(x), params["x"], params["x"])}
 
-        return Rule(**vars(rule()) | {"errors": errors})
+        return replace(rule(), errors=errors)
 
     interrupted(calling(1), monkeypatch)
     xr.testing.assert_allclose(run(calling(9), out="r.nc", **SMALL), run(calling(9), **SMALL))
@@ -196,6 +224,7 @@ class Gain:
         lambda k: jax.jit(lambda x: k * x),
         lambda k: optax.sgd(k),
         lambda k: {"gain": Gain(jnp.array(k))},
+        lambda k: type("Child", (type("Parent", (), {"__mul__": lambda self, x: k * x}),), {})(),
     ],
 )
 def test_a_definition_follows_every_value_that_the_code_reads(make):
@@ -203,4 +232,9 @@ def test_a_definition_follows_every_value_that_the_code_reads(make):
 
 
 def test_what_cannot_be_described_has_no_definition():
-    assert definition_digest(number for number in range(3)) == ""
+    def importing():
+        import support
+
+        return support.ROOT
+
+    assert definition_digest(number for number in range(3)) == definition_digest(importing) == ""

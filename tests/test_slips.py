@@ -1,6 +1,7 @@
 """What JAX hides in a user's rule: indices out of range, calls back to Python, and loops."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +43,7 @@ MEANT = {
     "clip": lambda x, i: x.at[i].get(mode="clip"),
     "fill": lambda x, i: jnp.take(x, i, fill_value=0.0),
     "options": lambda x, i: x.at[i].add(1.0, **DROP),
+    "partial": partial(jnp.take, mode="fill", fill_value=0.0),
     "guarded": lambda x, i: jax.lax.cond(i < 5, lambda: x[i], lambda: x[0]),
     "routines": lambda x, i: (jnp.bincount(i[None], length=3), jnp.nonzero(x, size=2), jnp.unique(x, size=2)),
 }
@@ -54,7 +56,8 @@ def slip_at(function, index):
 @pytest.mark.parametrize("name", SLIPS)
 def test_only_an_index_past_the_end_is_a_slip(name):
     assert slip_at(SLIPS[name], 4) is None
-    assert f"index {-6 if name == 'from the end' else 5} on an axis of length 5" in slip_at(SLIPS[name], 5)
+    which = "before the start of" if name == "from the end" else "index 5 on"
+    assert f"{which} an axis of length 5" in slip_at(SLIPS[name], 5)
 
 
 @pytest.mark.parametrize("name", MEANT)
@@ -96,11 +99,21 @@ def test_a_slip_is_neither_predicted_nor_searched():
         worst(rule_with(update=by_state), states=6)
 
 
-@pytest.mark.parametrize("sampling", ["markov", "mean"])
-def test_a_slip_in_a_rare_state_is_found(sampling):
+@pytest.mark.parametrize(
+    ("sampling", "read"),
+    [
+        ("mean", lambda v, state: v[state]),
+        ("markov", jax.jit(lambda v, state: v[state])),
+        ("markov", jnp.take),
+        ("iid", lambda v, state: jax.lax.fori_loop(0, 2, lambda _, total: total + v[state], 0.0)),
+        ("iid", lambda v, state: jax.lax.cond(state > 0, lambda: v[state], v.sum)),
+    ],
+)
+def test_a_slip_in_a_rare_state_is_found(sampling, read):
     transition = np.tile([1 - 5e-7, *[1e-7] * 5], (6, 1, 1))
+    rule = rule_with(update=lambda t, p, s: {"v": p["v"] * read(p["v"], s.state)})
     with pytest.raises(InputError, match="update uses index 5"):
-        run(rule_with(update=by_state), mdp=(transition, np.ones((6, 1))), sampling=sampling, **SMALL)
+        run(rule, mdp=(transition, np.ones((6, 1))), sampling=sampling, **SMALL)
 
 
 @pytest.mark.parametrize("length", [20, 1000])
@@ -153,6 +166,24 @@ def test_a_callback_has_full_precision_and_a_program_of_its_own(seeds, method):
 def test_a_callback_is_not_predicted():
     called = through(lambda function, x: jax.pure_callback(function, x, x))
     assert "No prediction" in predict(called, horizons=1000).attrs["notes"]
+
+
+@pytest.mark.parametrize(("function", "cause"), [(lambda x: x[..., :3], "declared"), (lambda x: {}[0], "KeyError")])
+def test_a_callbacks_failure_is_reported_against_its_function(function, cause):
+    rule = rule_with(update=lambda t, p, s: {"v": jax.pure_callback(function, p["v"], p["v"])})
+    with pytest.raises(InputError, match=f"callback in the rule's update failed.*{cause}"):
+        run(rule, **SMALL)
+
+
+@pytest.mark.parametrize("seeds", [1, 8])
+def test_a_rule_may_use_a_ref(seeds):
+    def update(task, params, sample):
+        direction = jax.new_ref(-params["v"])
+        direction[0] += sample.reward
+        return {"v": direction[...]}
+
+    plain = rule_with(update=lambda t, p, s: {"v": (-p["v"]).at[0].add(s.reward)})
+    np.testing.assert_allclose(*(run(one, horizons=9, seeds=seeds)["e"] for one in (rule_with(update=update), plain)))
 
 
 def test_each_rule_records_its_own_steps_once():

@@ -48,6 +48,18 @@ def read_errors(errors: Errors, along: str, x: ArrayLike | None = None) -> Error
     return table
 
 
+def require_own_labels(errors: Errors, along: str, x: ArrayLike) -> None:
+    """Refuse an x that contradicts the errors' own labels."""
+    try:
+        own = read_errors(errors, along).x
+    except InputError:  # they have none
+        return
+    if not np.array_equal(own, _points(x)):
+        raise InputError(
+            f"The errors are labelled with other values of {along} than x, or in another order. Leave x out."
+        )
+
+
 def _numbers(values: object, what: str) -> NDArray[np.float64]:
     """Return real numbers as floats, with NaN for those that are masked."""
     with suppress(TypeError, ValueError):

@@ -111,6 +111,8 @@ def _is_affine(posed: Posed) -> bool:
 
 
 def _require_small_steps(posed: Posed, runs: xr.Dataset | None, index: int) -> None:
+    if posed.dynamics.bound.program.opaque:
+        raise NotPredictable("the rule calls back to Python, which has no derivatives")
     if posed.memory:
         raise NotPredictable(f"the errors depend on the memory {posed.memory[0]!r}, which does not move by small steps")
     if runs is not None and runs["diverged"].any("seed").values.flat[index]:

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from ac_gq_jax.analysis.error_tables import Errors, ErrorTable, read_errors
+from ac_gq_jax.analysis.error_tables import Errors, ErrorTable, read_errors, require_own_labels
 from ac_gq_jax.analysis.outlook import Outlook, outlook
 from ac_gq_jax.analysis.slopes import Curve
 from ac_gq_jax.analysis.verdicts import decide, has_halves, too_little
@@ -140,6 +140,8 @@ def fit_rate(
     'tight'
     """
     table = read_errors(errors, along, x)
+    if x is not None:
+        require_own_labels(errors, along, x)
     x, y = _ascending(table)
     predicted = None if prediction is None else _predicted_points(prediction, along)
     rate = Rate(quantity=table.quantity, along=along, label=label, claimed=claimed, control=control)

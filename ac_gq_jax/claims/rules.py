@@ -74,7 +74,8 @@ def rebound(cell: Cell, mdp: MDP, gamma: Any, own: Mapping[str, Any]) -> Bound:
     try:
         solved = rule.prepare and rule.prepare(task._replace(settings=settings | dict(own)))
     except (TypeError, ValueError, IndexError):  # it needs NumPy's arrays. The call is dropped if nothing reads it
-        solved = with_full_precision(jax.pure_callback)(on_host, shapes_of(cell.bound.shared.solved), task, dict(own))
+        call_back = with_full_precision(jax.pure_callback, "prepare")
+        solved = call_back(on_host, shapes_of(cell.bound.shared.solved), task, dict(own))
     return replace(cell.bound, shared=task._replace(solved=solved))
 
 

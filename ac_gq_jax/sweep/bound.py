@@ -23,7 +23,7 @@ class Program:
         static: the static settings.
         by_lane: the names of the settings that the rule reads from a lane.
         indexes: whether a user's rule has an index that may be out of range.
-        token: unlike any other, if the rule calls back to Python. Its trace does not show what to.
+        token: unlike any other, if the rule calls back to Python or has an effect, which its trace does not show.
         opaque: whether its numbers depend on such a call.
     """
 

@@ -86,7 +86,7 @@ class Inspector:
 def _identified(program: Program, traces: list[tuple[Jaxpr, str]]) -> Program:
     rule, operations = program.rule, [one for jaxpr, _ in traces for one in equations(jaxpr)]
     if opaque := any(map(returns_from_python, operations)):
-        widened: Any = {role: with_full_precision(getattr(rule, role)) for role in ROLES if getattr(rule, role)}
+        widened: Any = {role: with_full_precision(getattr(rule, role), role) for role in ROLES if getattr(rule, role)}
         rule = replace(rule, **widened)
     arrays = [array for jaxpr, _ in traces for array in _literal_arrays(jaxpr)]
     return replace(
@@ -94,7 +94,7 @@ def _identified(program: Program, traces: list[tuple[Jaxpr, str]]) -> Program:
         rule=rule,
         code=digest(*(text for _, text in traces), *arrays, repr((rule.fast, rule.memory))),
         indexes=any(may_slip(jaxpr) for jaxpr, _ in traces),
-        token=object() if any(map(calls_back, operations)) else None,
+        token=object() if any(calls_back(one) or one.effects for one in operations) else None,
         opaque=opaque,
     )
 
@@ -116,7 +116,9 @@ def _check_functions(bound: Bound, lane: Lane, sampling: str) -> list[tuple[Jaxp
             return getattr(rule, role)(bound.task(lane, index, word), *rest)
 
         hint += " Its prepare returns None." * (bool(rule.prepare) and bound.shared.solved is None)
-        trace = call(role, jax.jit(function).trace, bound, lane, np.int64(0), np.uint32(0), *arguments, hint=hint)
+        # Without its unused inputs, a function of `sample.state` has the text of the same one of `sample.action`.
+        whole = jax.jit(function, keep_unused=True)
+        trace = call(role, whole.trace, bound, lane, np.int64(0), np.uint32(0), *arguments, hint=hint)
         lowered = call(role, trace.lower)
         traces.append((trace.jaxpr.jaxpr, lowered.as_text() + str(jax.tree.structure(lowered.out_info))))
         for leaf in jax.tree.leaves(lowered.out_info):

@@ -64,9 +64,12 @@ class Stored:
     def arrays(self, settings: Values) -> dict[str, NDArray]:
         varying = {dim for name in STORED if name in self.result for dim in self.result[name].dims}
         try:
-            return stored_mdp(self.result.sel({dim: settings[dim] for dim in ("mdp_seed", "gamma") if dim in varying}))
+            one = self.result.sel({dim: settings[dim] for dim in ("mdp_seed", "gamma") if dim in varying})
         except KeyError:
             raise InputError(f"The stored result has no {self.label} at this --mdp-seed and --gamma.") from None
+        # Where several MDPs brought their own, γ is no setting but a coordinate.
+        own_gamma = "gamma" in one.coords and one["gamma"].size == 1
+        return stored_mdp(one) | ({"gamma": one["gamma"].values} if own_gamma else {})
 
 
 def label(source: Any) -> str:

@@ -64,6 +64,8 @@ class Plain(Engine):
         return State(params, position, state.projected + (on_sphere & completes))
 
     def steps(self, lane: Lane, state: State, noise: Any, first: Array, end: Array) -> State:
+        if self.bound.program.token is not None:  # a custom rule for vmap cannot hold every effect
+            return super().steps(lane, state, noise, first, end)
         return _steps(self, lane, state, noise, first, end)
 
     def snapshot(self, lane: Lane, state: State) -> Snapshot:
