@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src.dispatch import runtime_tokens
 from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn
 
@@ -43,6 +44,7 @@ def failures_reported() -> Iterator[None]:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if failure := re.search(f"{InputError.__name__}: (A callback in .*)", str(error)):
+            runtime_tokens.clear()  # or JAX would raise it again at exit
             raise InputError(failure[1]) from error
         raise
 

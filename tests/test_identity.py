@@ -136,8 +136,9 @@ def test_rules_that_read_different_inputs_are_different(reads):
 
 
 def test_mdps_that_bring_their_own_discounts_run_again_with_them():
-    mdps = [ARRAYS | {"gamma": gamma} for gamma in (0.5, 0.7)]
-    first = run("td", mdp=mdps, features="gaussian:2", out="r.nc", **SMALL)
+    np.savez("a.npz", **ARRAYS, gamma=0.5)
+    np.savez("b.npz", **ARRAYS, gamma=0.7)
+    first = run("td", mdp=["a.npz", "b.npz"], features="gaussian:2", out="r.nc", **SMALL)
     again = run("td", config="r.nc", out="r.nc", seeds=3)
     xr.testing.assert_allclose(run("td", config="r.nc"), again)
     xr.testing.assert_allclose(again.isel(seed=slice(2)), first)
