@@ -20,7 +20,7 @@ from ac_gq_jax.call_sites import Site, site_of
 from ac_gq_jax.rewriting import apply, shapes
 
 Slip = Int[Array, "3"]  # the number of its site, the index, and the length of the axis
-NONE = np.array([-1, 0, 0])
+NONE = (-1, 0, 0)
 CALLS = ("jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call")
 
 
@@ -33,7 +33,7 @@ class Slips:
     sites: tuple[str, ...] = field(metadata={"static": True})
 
     def only_if(self, condition: Array) -> "Slips":
-        return Slips(jnp.where(condition, self.found, NONE), self.sites)
+        return Slips(jnp.where(condition, self.found, jnp.asarray(NONE)), self.sites)
 
     def first(self) -> str | None:
         """Return in words the first slip, if there is one."""
@@ -152,9 +152,8 @@ class _Checker:
         index = jnp.where(starts < 0, starts, starts + reach - 1).reshape(-1)
         length = jnp.broadcast_to(lengths, starts.shape).reshape(-1)
         place = jnp.argmax(outside := (index < 0) | (index >= length))
-        return jnp.where(
-            outside[place], jnp.array([self.suspects.index(id(equation)), index[place], length[place]]), NONE
-        )
+        slip = jnp.array([self.suspects.index(id(equation)), index[place], length[place]])
+        return jnp.where(outside[place], slip, jnp.asarray(NONE))
 
     def inside(self, equation: JaxprEqn, inputs: Sequence) -> Slip:
         name, params = equation.primitive.name, equation.params

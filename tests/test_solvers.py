@@ -307,3 +307,13 @@ def test_features_in_other_units_are_still_independent():
     [found] = check_claims("gq.assumption-1", mdp=mdp)
     assert found["verdict"] == "holds" and found["constants"]["lambda"] == pytest.approx(0.5e-34, rel=1e-9, abs=0)
     assert run("neural-td", critic="linear", mdp=mdp, horizons=2, seeds=1)["expressive"].all()
+
+
+def test_an_mdp_that_was_used_in_float32_is_still_solved_in_float64():
+    used, fresh = untidy(0), untidy(0)
+    own = jax.jit(lambda x: [x * leaf for leaf in jax.tree.leaves(used)])
+    assert own(1.0)[0].dtype == np.float32
+    np.testing.assert_array_equal(mdps.optimal_q(used, 0.9), mdps.optimal_q(fresh, 0.9))
+    for rule in ("td", "q-learning"):
+        one, other = (run(rule, mdp=mdp, horizons=9, seeds=1) for mdp in (used, fresh))
+        assert one.equals(other)

@@ -37,12 +37,15 @@ def host_float64() -> Iterator[None]:
 
 
 def widen(tree: Result) -> Result:
-    """Return a pytree of concrete arrays in NumPy, with its floats in float64."""
+    """Return a pytree of concrete arrays in NumPy, with its floats in float64.
+
+    Each is a new object. JAX remembers how it converted an array, and goes on using 32 bits if it once did.
+    """
 
     def wide(leaf: ArrayLike) -> ArrayLike:
         if not isinstance(leaf, jax.Array | np.ndarray | np.generic):
             return leaf
-        return np.asarray(leaf, np.float64 if jnp.issubdtype(leaf.dtype, jnp.floating) else None)
+        return np.asarray(leaf, np.float64 if jnp.issubdtype(leaf.dtype, jnp.floating) else None).view()
 
     return jax.tree.map(wide, tree)
 

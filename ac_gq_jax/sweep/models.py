@@ -16,6 +16,7 @@ from ac_gq_jax.mdp.exact import behaviour_law
 from ac_gq_jax.mdp.features import feature_count, make_features
 from ac_gq_jax.mdp.limits import require_entries
 from ac_gq_jax.mdp.model import MDP, check_gamma
+from ac_gq_jax.mdp.precision import widen
 from ac_gq_jax.mdp.sources import is_built_in, load_mdp
 from ac_gq_jax.mdp.targets import evaluated_policy
 from ac_gq_jax.setting import Values
@@ -84,7 +85,7 @@ def read_mdp(source: Any, settings: Values, fallbacks: Mapping[str, Any] = FALLB
     options = {name: settings[name] for name in ("mdp_seed", "reward_range", "start", "layout", "gamma")}
     if isinstance(source, Stored):
         source, options["layout"] = source.arrays(settings), "sas"
-    mdp = load_mdp(source, **options)
+    mdp = widen(load_mdp(source, **options))
     return mdp, next(gamma for gamma in (settings["gamma"], mdp.gamma, fallbacks["gamma"]) if gamma is not None)
 
 
