@@ -51,7 +51,7 @@ def random_rule(seed: int) -> ac_gq_jax.Rule:
         start=lambda task, key: dict(zip(names, jax.random.uniform(key, (3, size)), strict=True)),
         update=update,
         residuals=lambda task, params: {f"size_{name}": entry for name, entry in params.items()},
-        memory="m",
+        memory=("m",),
     )
 
 

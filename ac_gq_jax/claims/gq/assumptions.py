@@ -24,8 +24,8 @@ def assumption_1(on: Setting) -> Result:
     recurrent, obstacle = on.long_run(on.mdp.behaviour)
     if recurrent is None:
         return finding(False, f"C is not defined: {obstacle}")
-    count, weights = on.mdp.features.shape[-1], np.asarray(sampled_law(on.mdp)).reshape(-1)
-    features = np.reshape(on.mdp.features, (-1, count))
+    count, weights = on.mdp.features.shape[-1], sampled_law(on.mdp).reshape(-1)
+    features = on.mdp.features.reshape(-1, count)
     if (found := rank(features, weights)) < count:
         reason = f"C has rank {found} of {count}: the features are dependent on the pairs that the behaviour visits"
         return finding(False, reason, **{"lambda": 0.0})
