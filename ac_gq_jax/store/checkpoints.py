@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from ac_gq_jax.store.files import atomically
 
 SAVE_SECONDS = 10.0
+FIRST_SAVE_SECONDS = 3.0  # a short run can be interrupted too
 
 log = logging.getLogger("ac_gq_jax")
 
@@ -26,7 +27,7 @@ class Folder:
     def __init__(self, path: Path, writes: bool, stop: Event | None) -> None:
         self.path, self.writes, self.stop = path, writes, stop
         self.unsaved: dict[str, dict[str, NDArray]] = {}
-        self.saved_at = time.monotonic()
+        self.due_at = time.monotonic() + min(FIRST_SAVE_SECONDS, SAVE_SECONDS)
         self.settings: set[str] = set()  # of the sweeps that have used it
         self.resumed = False
         self._writing = Lock()  # after a signal, the main thread flushes too
@@ -55,7 +56,7 @@ class Folder:
                 with atomically(self.path / name) as temporary, temporary.open("wb") as file:
                     np.savez(file, allow_pickle=False, **arrays, _count=len(arrays))
                 del self.unsaved[name]
-        self.saved_at = time.monotonic()
+        self.due_at = time.monotonic() + SAVE_SECONDS
 
     def clear(self, *, everything: bool) -> None:
         """Remove the checkpoints of the settings that ran, with any that a kill left half written."""
@@ -162,7 +163,7 @@ class Checkpoints:
     def due(self) -> bool:
         if self.folder and self.folder.stop and self.folder.stop.is_set():
             raise KeyboardInterrupt
-        return self.kept and self.folder is not None and time.monotonic() - self.folder.saved_at >= SAVE_SECONDS
+        return self.kept and self.folder is not None and time.monotonic() >= self.folder.due_at
 
     def save(self, key: str, arrays: dict[str, NDArray], *, now: bool) -> None:
         if self.kept and self.folder is not None and self.folder.writes:
