@@ -165,7 +165,7 @@ def test_a_callback_has_full_precision_and_a_program_of_its_own(seeds, method):
 
 def test_a_callback_is_not_predicted():
     called = through(lambda function, x: jax.pure_callback(function, x, x))
-    assert "No prediction" in predict(called, horizons=1000).attrs["notes"]
+    assert "calls back to Python" in predict(called, horizons=1000).attrs["notes"]
 
 
 @pytest.mark.parametrize(("function", "cause"), [(lambda x: x[..., :3], "declared"), (lambda x: {}[0], "KeyError")])
