@@ -26,13 +26,18 @@ from ac_gq_jax import runtime
 SMALL_LOOPS, EVERY, NOTHING = "xla_cpu_small_while_loop_byte_threshold", "every option", "nothing"
 TIMED = {"gq": ({"seeds": 40}, 300_000), "ac": ({"seeds": 2, "widths": 64}, 300_000)}
 # Each mixes two vectors, given an index into them.
-PIECES: list[Callable[[Array, Array, Array], Array]] = [
+Piece = Callable[[Array, Array, Array], Array]
+LOOPS: list[Piece] = [
+    lambda x, y, i: x * jax.lax.map(lambda row: row @ y, jnp.cos(i + jnp.outer(jnp.arange(5), x))).max() / len(x),
     lambda x, y, i: jax.lax.map(lambda entry: (entry * y).mean(), x),
-    lambda x, y, i: y * jax.lax.map(lambda scale: (scale * y) @ x, y[:3]).max() / len(x),
     lambda x, y, i: jax.lax.fori_loop(0, 3, lambda k, z: z.at[k].set(x[2 - k] + z[i] * y[k]), x),
     lambda x, y, i: jax.lax.scan(lambda last, entry: (entry * y[i], last + entry), x[i], x)[1],
     lambda x, y, i: jax.lax.while_loop(lambda c: c[0] <= i % 3, lambda c: (c[0] + 1, c[2], c[1] - x), (0, x, y))[1],
     lambda x, y, i: jax.lax.cond(i % 2, lambda: x.at[i].add(y[0]), lambda: y[::-1]),
+]
+STRAIGHT: list[Piece] = [
+    lambda x, y, i: x * (x @ y) / len(x),
+    lambda x, y, i: x * y,
     lambda x, y, i: x.at[i].set(y[i]) - jnp.roll(x, 1),
     lambda x, y, i: jnp.cumsum(x * y) / len(x) + jnp.outer(x, y).mean(0),
 ]
@@ -40,8 +45,13 @@ PIECES: list[Callable[[Array, Array, Array], Array]] = [
 
 def random_rule(seed: int) -> ac_gq_jax.Rule:
     random, names = np.random.default_rng(seed), ("a", "b", "m")
-    size = int(random.choice([5, 40, 300]))
-    recipe = {name: (PIECES[random.integers(len(PIECES))], *random.choice(names, 2)) for name in names}
+    size, (looping, read, third) = int(random.choice([5, 40, 300])), random.permutation(names)
+    # One entry's loop reads another, which may be overwritten in place meanwhile.
+    recipe = {
+        looping: (LOOPS[seed // 3 % len(LOOPS)], third, read),
+        read: (STRAIGHT[random.integers(len(STRAIGHT))], read, random.choice(names)),
+        third: ((LOOPS + STRAIGHT)[random.integers(len(LOOPS + STRAIGHT))], *random.choice(names, 2)),
+    }
 
     def update(task: ac_gq_jax.Task, params: dict, sample: ac_gq_jax.Sample) -> dict:
         mixed = {name: piece(params[x], params[y], sample.action) for name, (piece, x, y) in recipe.items()}
