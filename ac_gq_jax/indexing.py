@@ -17,7 +17,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_i
 from jaxtyping import Array, Int
 
 from ac_gq_jax.call_sites import Site, site_of
-from ac_gq_jax.rewriting import apply, shapes
+from ac_gq_jax.rewriting import apply, equations, shapes
 
 Slip = Int[Array, "3"]  # the number of its site, the index, and the length of the axis
 NONE = (-1, 0, 0)
@@ -139,8 +139,8 @@ class _Checker:
         return read(jaxpr.outvars), slip
 
     def holds_suspects(self, equation: JaxprEqn) -> bool:
-        inner = (one for jaxpr in jaxprs_in_params(equation.params) for one in jaxpr.eqns)
-        return any(id(one) in self.suspects or self.holds_suspects(one) for one in inner)
+        inner = (one for jaxpr in jaxprs_in_params(equation.params) for one in equations(jaxpr))
+        return any(id(one) in self.suspects for one in inner)
 
     def check(self, equation: JaxprEqn, inputs: Sequence) -> Slip:
         axes, widths = _windows(equation)

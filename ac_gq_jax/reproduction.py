@@ -188,7 +188,7 @@ def _draw(module: Any, cases: dict, rates: list[Rate], paths: Sequence[Path]) ->
 def _earlier_summary(folder: Path) -> dict:
     """It is needed only for experiments whose files are not at hand, so a foreign one is no reason to stop."""
     path = folder / "summary.json"
-    return json.loads(path.read_bytes()) if path.exists() and is_ours(path) else {}
+    return json.loads(path.read_bytes()) if is_ours(path) else {}
 
 
 def _render(

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, Primitive, jaxprs_in_params
+from jax.extend.core import Literal, Primitive
+
+from ac_gq_jax.rewriting import equations
 
 # Calls that only wrap a function. Nothing here differentiates, so their own rules do not matter.
 CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
@@ -110,16 +112,12 @@ def reads(traced: Trace, results: Any, arguments: Any) -> bool:
 def work(jaxpr: Any) -> int:
     """Return the size of the largest array that a jaxpr makes, counting a factorisation of size n as n³."""
 
-    def sizes(jaxpr: Any) -> Iterator[int]:
-        for equation in jaxpr.eqns:
-            shapes = [getattr(one.aval, "shape", ()) for one in equation.outvars]
-            yield from map(math.prod, shapes)
-            if equation.primitive.name in CUBIC:
-                yield math.prod(shape := equation.invars[0].aval.shape) * min(shape[-2:])
-            for inner in jaxprs_in_params(equation.params):
-                yield from sizes(inner)
+    def sizes(equation: Any) -> Iterator[int]:
+        yield from (math.prod(getattr(one.aval, "shape", ())) for one in equation.outvars)
+        if equation.primitive.name in CUBIC:
+            yield math.prod(shape := equation.invars[0].aval.shape) * min(shape[-2:])
 
-    return max(sizes(jaxpr), default=1)
+    return max((size for equation in equations(jaxpr) for size in sizes(equation)), default=1)
 
 
 def shapes_of(tree: Any) -> Any:
