@@ -7,18 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ac_gq_jax.analysis.judge import fit_rates
-    from ac_gq_jax.analysis.rates import Rate, fit_rate
-    from ac_gq_jax.claims import falsify
-    from ac_gq_jax.divergence import worst
+    from ac_gq_jax.claims import check_claims
+    from ac_gq_jax.core.rule import Rule, Sample, Task
+    from ac_gq_jax.core.settings import Setting
     from ac_gq_jax.errors import InputError
-    from ac_gq_jax.questions import check_claims
+    from ac_gq_jax.jax_tools.runtime import use_machine
     from ac_gq_jax.report.plots import plot_rates
     from ac_gq_jax.reproduction import plot, reproduce
-    from ac_gq_jax.rule import Rule, Sample, Task
-    from ac_gq_jax.runs import predict, run
-    from ac_gq_jax.runtime import use_machine
-    from ac_gq_jax.setting import Setting
+    from ac_gq_jax.runs.commands import predict, run
+    from ac_gq_jax.search.counterexamples import falsify
+    from ac_gq_jax.search.divergence import worst
+    from ac_gq_jax.verdicts.judge import fit_rates
+    from ac_gq_jax.verdicts.rates import Rate, fit_rate
 
 __all__ = [
     "InputError",
@@ -43,22 +43,22 @@ __all__ = [
 # Loaded on first use, so that `ac-gq --help` and `use_machine` come before JAX.
 _MODULES = {
     "InputError": "errors",
-    "Rate": "analysis.rates",
-    "Rule": "rule",
-    "Sample": "rule",
-    "Setting": "setting",
-    "Task": "rule",
-    "check_claims": "questions",
-    "falsify": "claims",
-    "fit_rate": "analysis.rates",
-    "fit_rates": "analysis.judge",
+    "Rate": "verdicts.rates",
+    "Rule": "core.rule",
+    "Sample": "core.rule",
+    "Setting": "core.settings",
+    "Task": "core.rule",
+    "check_claims": "claims",
+    "falsify": "search.counterexamples",
+    "fit_rate": "verdicts.rates",
+    "fit_rates": "verdicts.judge",
     "plot": "reproduction",
     "plot_rates": "report.plots",
-    "predict": "runs",
+    "predict": "runs.commands",
     "reproduce": "reproduction",
-    "run": "runs",
-    "use_machine": "runtime",
-    "worst": "divergence",
+    "run": "runs.commands",
+    "use_machine": "jax_tools.runtime",
+    "worst": "search.divergence",
 }
 
 

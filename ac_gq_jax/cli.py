@@ -15,11 +15,11 @@ from typing import Any, NoReturn
 
 from ac_gq_jax import algorithms
 from ac_gq_jax.catalogue import PROFILES, built_in
+from ac_gq_jax.core.general_settings import CLAIMS, FALLBACKS, ONE_MDP, RUN, worded
+from ac_gq_jax.core.parsers import interval, switch
+from ac_gq_jax.core.settings import Option, flag, parse_settings, shown
 from ac_gq_jax.errors import InputError, ProcessLost
-from ac_gq_jax.parsers import interval, switch
-from ac_gq_jax.runtime import compile_quickly, use_machine
-from ac_gq_jax.setting import Option, flag, parse_settings, shown
-from ac_gq_jax.sweep.settings import CLAIMS, FALLBACKS, ONE_MDP, RUN, worded
+from ac_gq_jax.jax_tools.runtime import compile_quickly, use_machine
 from ac_gq_jax.user_code import load_function
 
 LATEX: dict[str, Any] = {"nargs": "?", "const": "", "metavar": "FILE.tex"}
@@ -213,9 +213,9 @@ def _run(algorithm: str, flags: list[str]) -> None:
         from ac_gq_jax.sweep.cluster import join_cluster
 
         join_cluster(**vars(where))
-    from ac_gq_jax.analysis.judge import fit_rates, tally_mdps
     from ac_gq_jax.report.tables import aligned, rate_rows, write_latex
-    from ac_gq_jax.runs import run
+    from ac_gq_jax.runs.commands import run
+    from ac_gq_jax.verdicts.judge import fit_rates, tally_mdps
 
     # A rule's own setting of the same name replaces --latex.
     parser = Parser(prog=cluster.prog, parents=[cluster], epilog=LISTS, conflict_handler="resolve")
@@ -235,9 +235,9 @@ def _run(algorithm: str, flags: list[str]) -> None:
 def _predict(algorithm: str, flags: list[str]) -> None:
     """Predict a sweep's errors without sampling, to T=1e15."""
     use_machine()
-    from ac_gq_jax.analysis.judge import predicted_rates
     from ac_gq_jax.report.tables import curve_table
-    from ac_gq_jax.runs import predict
+    from ac_gq_jax.runs.commands import predict
+    from ac_gq_jax.verdicts.judge import predicted_rates
 
     options = _sweep_options(Parser(prog=f"ac-gq predict {algorithm}", epilog=LISTS), algorithm, flags)
     result = predict(algorithm, **options)
@@ -248,7 +248,7 @@ def _predict(algorithm: str, flags: list[str]) -> None:
 
 
 def _sweep_options(parser: Parser, algorithm: str, flags: list[str]) -> dict[str, Any]:
-    from ac_gq_jax.runs import result_path
+    from ac_gq_jax.runs.commands import result_path
     from ac_gq_jax.store.ownership import refuse_foreign
     from ac_gq_jax.sweep.plan import options_of
 
@@ -272,7 +272,7 @@ def _draw(result: Any, out: str) -> None:
 def _falsify(bound: str, out: str | None, force: bool, as_json: bool, **sizes: Any) -> None:
     """Search small MDPs for one that breaks an inequality."""
     use_machine()
-    from ac_gq_jax.claims import falsify
+    from ac_gq_jax.search.counterexamples import falsify
 
     function = load_function(bound)
     _report_search(lambda: falsify(function, **sizes), out, force, as_json)
@@ -281,8 +281,8 @@ def _falsify(bound: str, out: str | None, force: bool, as_json: bool, **sizes: A
 def _worst(algorithm: str, flags: list[str]) -> None:
     """Search small MDPs for one on which a rule diverges."""
     use_machine()
-    from ac_gq_jax.claims.rules import SEARCHED
-    from ac_gq_jax.divergence import worst
+    from ac_gq_jax.search.divergence import worst
+    from ac_gq_jax.search.rules import SEARCHED
     from ac_gq_jax.sweep.plan import options_of
 
     parser = Parser(prog=f"ac-gq worst {algorithm}")
@@ -318,8 +318,7 @@ def _report_search(search: Callable[[], Any], out: str | None, force: bool, as_j
 def _claims(ids: list[str], as_json: bool, **given: Any) -> None:
     """Check the papers' numbered claims."""
     use_machine()
-    from ac_gq_jax.claims import format_claims
-    from ac_gq_jax.questions import check_claims
+    from ac_gq_jax.claims import check_claims, format_claims
 
     results = check_claims(*ids, **given)
     print(json.dumps(results, indent=1) if as_json else format_claims(results))
@@ -328,8 +327,8 @@ def _claims(ids: list[str], as_json: bool, **given: Any) -> None:
 def _mdp(source: str, as_json: bool, **given: Any) -> None:
     """Show an MDP's sizes and optimal values, and which of the papers' assumptions it meets."""
     settings = parse_settings(ONE_MDP, given)
+    from ac_gq_jax.core.models import read_mdp
     from ac_gq_jax.mdp.summary import format_summary, summarise
-    from ac_gq_jax.sweep.models import read_mdp
 
     summary = summarise(*read_mdp(source, settings), restart=settings["restart"])
     print(json.dumps(summary, indent=1) if as_json else format_summary(summary))

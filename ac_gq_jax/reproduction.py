@@ -12,27 +12,29 @@ from typing import Any
 import jax
 import xarray as xr
 
-from ac_gq_jax.analysis.judge import fit_rates, predicted_rates
-from ac_gq_jax.analysis.rates import Rate
 from ac_gq_jax.catalogue import PROFILES, Experiment, built_in, find
-from ac_gq_jax.errors import InputError
-from ac_gq_jax.identities import experiment_identity, stored_identity
+from ac_gq_jax.core.general_settings import RUN
+from ac_gq_jax.core.settings import parse_settings
+from ac_gq_jax.errors import InputError, explain
+from ac_gq_jax.jax_tools.digests import digest
 from ac_gq_jax.report.pages import PAGES, write_pages
 from ac_gq_jax.report.plots import save_figure, sweep_figure
 from ac_gq_jax.report.style import style
-from ac_gq_jax.runs import default_dtype
-from ac_gq_jax.setting import parse_settings
+from ac_gq_jax.runs.commands import default_dtype
+from ac_gq_jax.runs.identities import experiment_identity, stored_identity
 from ac_gq_jax.store import inputs, results
+from ac_gq_jax.store.cases import join_cases, split_cases
 from ac_gq_jax.store.checkpoints import checkpointing, interruptible
-from ac_gq_jax.store.files import check_writable, code_digest, digest, versions
+from ac_gq_jax.store.files import check_writable, code_digest, versions
 from ac_gq_jax.store.identity import Standing, standing
-from ac_gq_jax.store.locks import claimed
+from ac_gq_jax.store.locks import locked
 from ac_gq_jax.store.ownership import is_ours, refuse_foreign
 from ac_gq_jax.store.upgrades import upgrade
 from ac_gq_jax.sweep import devices
 from ac_gq_jax.sweep.progress import Progress, shows_bars, shows_notes
-from ac_gq_jax.sweep.settings import RUN
-from ac_gq_jax.user_code import explain, sources
+from ac_gq_jax.user_code import sources
+from ac_gq_jax.verdicts.judge import fit_rates, predicted_rates
+from ac_gq_jax.verdicts.rates import Rate
 
 log = logging.getLogger("ac_gq_jax")
 _drawing = Lock()  # matplotlib's style is global
@@ -57,7 +59,7 @@ def reproduce(
     folder, formats = Path(out or default_folder(profile)), (".png", ".pdf")
     chosen = find(names) or list(built_in().values())
     check_writable(folder / "summary.json")
-    with interruptible(), claimed(folder / "summary.json"):
+    with interruptible(), locked(folder / "summary.json"):
         # Every refusal comes before any work.
         jobs = [_Job(one, folder, profile, dtype, force) for one in chosen]
         figures = [job.path.with_suffix(suffix) for job in jobs for suffix in formats]
@@ -71,7 +73,7 @@ def reproduce(
             else:
                 with checkpointing(job.path, stop=stop, force=force):
                     job.run()
-            cases = results.split_cases(results.load(job.path))
+            cases = split_cases(results.load(job.path))
             _draw(job.module, cases, job.module.judge(cases), list(map(job.path.with_suffix, formats)))
 
         # Compiling and drawing use one core and take about half the time, so several experiments go at once.
@@ -132,7 +134,7 @@ class _Job:
             "files_read": {} if self.ours else inputs.contents(self.read, [f"{self.path}.partial"]),
         }
         provenance = {name: json.dumps(value) for name, value in facts.items()} | {"device": devices.describe()}
-        results.save(results.join_cases(cases).assign_attrs(self.stamp | provenance), self.path)
+        results.save(join_cases(cases).assign_attrs(self.stamp | provenance), self.path)
 
 
 def plot(folder: str | Path, *experiments: str | Path, force: bool = False) -> dict:
@@ -144,7 +146,7 @@ def plot(folder: str | Path, *experiments: str | Path, force: bool = False) -> d
     folder, formats = Path(folder), (".png", ".pdf", ".svg")
     if not any(folder.glob("*.nc")):
         raise InputError(f"{folder} holds no stored results (.nc). Run `ac-gq reproduce --out {folder}` first.")
-    with claimed(folder / "summary.json"):
+    with locked(folder / "summary.json"):
         refuse_foreign((folder / page for page in PAGES), force)
         return _render(folder, find(experiments), formats, {}, force)
 
@@ -208,7 +210,7 @@ def _render(
             if formats:
                 draw_sweep(stored, *map(path.with_suffix, formats))
         elif name in known and (stored.attrs["built_in"] or known[name] in given):
-            module, cases = known[name].load(), results.split_cases(stored)
+            module, cases = known[name].load(), split_cases(stored)
             rates[name], loaded[name] = module.judge(cases), (module, cases, stored.attrs)
         else:
             log.warning("%s is kept as it was. To redraw it, name its file: ac-gq plot %s FILE.py", name, folder)

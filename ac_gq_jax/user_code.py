@@ -8,8 +8,6 @@ import ast
 import builtins
 import importlib.util
 import sys
-import sysconfig
-import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,10 +17,8 @@ from threading import RLock
 from types import ModuleType
 from typing import Any, ClassVar
 
-from ac_gq_jax.errors import InputError
-from ac_gq_jax.store.files import digest
-
-LIBRARIES = (Path(sysconfig.get_path("stdlib")), Path(__file__).parent)
+from ac_gq_jax.errors import InputError, explain, is_users
+from ac_gq_jax.jax_tools.digests import digest
 
 
 def load_file(path: str | Path, package: str = "") -> ModuleType:
@@ -69,20 +65,6 @@ def sources(module: ModuleType) -> list[Path]:
         found.add(file := unread.pop())
         unread |= set(_named_files(file, imports.roots())) - found
     return [own, *sorted(found - {own})]
-
-
-def explain(error: Exception) -> str:
-    """Return an exception in one line, with the last line of the user's own code that led to it."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
-    where = f" (in {frames[-1].name}, {frames[-1].filename} line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {(str(error).splitlines() or [''])[0]}{where}"
-
-
-def is_users(location: str | None) -> bool:
-    if not location or location.startswith("<"):
-        return False
-    path = Path(location)
-    return {"site-packages", "dist-packages"}.isdisjoint(path.parts) and not any(map(path.is_relative_to, LIBRARIES))
 
 
 def _is_users_module(spec: ModuleSpec | None) -> bool:

@@ -13,7 +13,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ac_gq_jax import fit_rate
-from ac_gq_jax.analysis.verdicts import UNSEEN
+from ac_gq_jax.verdicts.decision import UNSEEN
 
 CLAIMED, SEEDS, TRIALS = -0.5, 40, 400
 Curve = tuple[NDArray, NDArray]  # x, and the true mean there

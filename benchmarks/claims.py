@@ -12,7 +12,7 @@ from ac_gq_jax.claims.families import search_family
 from ac_gq_jax.claims.gq.constants import Constants
 from ac_gq_jax.claims.gq.instances import Tiny
 from ac_gq_jax.claims.ledger import LEDGER
-from ac_gq_jax.runtime import use_machine
+from ac_gq_jax.jax_tools.runtime import use_machine
 
 
 def verdicts(claims: list[Claim], seed: int) -> dict[str, dict]:

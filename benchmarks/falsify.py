@@ -5,7 +5,7 @@ import runpy
 import time
 from pathlib import Path
 
-from ac_gq_jax.claims import falsify
+from ac_gq_jax.search.counterexamples import falsify
 
 EXAMPLES = Path(__file__).parents[1] / "examples" / "bounds.py"
 

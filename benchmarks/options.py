@@ -21,7 +21,7 @@ import numpy as np
 from jaxtyping import Array
 
 import ac_gq_jax
-from ac_gq_jax import runtime
+from ac_gq_jax.jax_tools import runtime
 
 SMALL_LOOPS, EVERY, NOTHING = "xla_cpu_small_while_loop_byte_threshold", "every option", "nothing"
 TIMED = {"gq": ({"seeds": 40}, 300_000), "ac": ({"seeds": 2, "widths": 64}, 300_000)}

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ac_gq_jax import algorithms
-from ac_gq_jax.setting import Option, flag, shown
+from ac_gq_jax.core.general_settings import FALLBACKS, RUN, worded
+from ac_gq_jax.core.settings import Option, flag, shown
 from ac_gq_jax.sweep.plan import options_of
-from ac_gq_jax.sweep.settings import FALLBACKS, RUN, worded
 
 MODULES = ("ac_gq_jax", "ac_gq_jax.mdp", "ac_gq_jax.greedy_gq", "ac_gq_jax.actor_critic", "ac_gq_jax.report")
 MADE = "`python docs/generate.py` writes this page from the code."

@@ -1,6 +1,6 @@
 import logging
 
-from ac_gq_jax.runtime import use_machine
+from ac_gq_jax.jax_tools.runtime import use_machine
 
 use_machine()  # before JAX starts, so that tests run the programs that the command runs
 

@@ -5,7 +5,7 @@ from jax.flatten_util import ravel_pytree
 from scipy.stats import chisquare
 
 from ac_gq_jax import mdp as mdps
-from ac_gq_jax.runs import plan_of
+from ac_gq_jax.runs.commands import plan_of
 from ac_gq_jax.sweep.jobs import make_jobs
 
 ROOT = Path(__file__).parents[1]

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ac_gq_jax.analysis.rates import Rate
 from ac_gq_jax.claims import check_claims, format_claims, summarise
 from ac_gq_jax.claims.ac import analysis, mixing, preliminaries
 from ac_gq_jax.claims.ac.assumptions import assumption_2_7
@@ -22,12 +21,14 @@ from ac_gq_jax.claims.claim import Check
 from ac_gq_jax.claims.families import search_family
 from ac_gq_jax.claims.gq.constants import Constants
 from ac_gq_jax.claims.ledger import LEDGER
-from ac_gq_jax.claims.setting import Setting
-from ac_gq_jax.claims.sides import Sides
+from ac_gq_jax.claims.scenario import Scenario
 from ac_gq_jax.claims.status import status
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp import garnet, make_features, make_mdp
-from ac_gq_jax.store.results import join_cases, load, save, split_cases
+from ac_gq_jax.search.sides import Sides
+from ac_gq_jax.store.cases import join_cases, split_cases
+from ac_gq_jax.store.results import load, save
+from ac_gq_jax.verdicts.rates import Rate
 
 ROOT = Path(__file__).parents[1]
 
@@ -225,7 +226,7 @@ def test_regularity_needs_more_pairs_than_weights(results):
     inputs = make_features(mdp, "gaussian:2")
     with jax.enable_x64(True):
         found = [
-            assumption_2_7.inspect(Setting(name="", mdp=replace(mdp, features=x), gamma=0.9, width=2, depth=1))
+            assumption_2_7.inspect(Scenario(name="", mdp=replace(mdp, features=x), gamma=0.9, width=2, depth=1))
             for x in (inputs, inputs * [1, 0])
         ]
     assert [each["verdict"] for each in found] == ["holds", "not-applicable"]

@@ -16,8 +16,8 @@ from ac_gq_jax.claims.ac import runs as ac_runs
 from ac_gq_jax.claims.families import Target, evaluate
 from ac_gq_jax.claims.gq import instances, noisy, runs, stalls
 from ac_gq_jax.claims.ledger import LEDGER
-from ac_gq_jax.claims.program import quick_jit
-from ac_gq_jax.claims.sides import RELATIVE, ratio
+from ac_gq_jax.search.program import quick_jit
+from ac_gq_jax.search.sides import RELATIVE, ratio
 
 ERRATA = Path(__file__).parents[1] / "docs" / "errata.md"
 

@@ -13,9 +13,9 @@ from ac_gq_jax.claims.ac import runs as ac_runs
 from ac_gq_jax.claims.ac.certificate import as_layers
 from ac_gq_jax.claims.ac.instances import Tiny
 from ac_gq_jax.claims.gq import instances, runs
-from ac_gq_jax.claims.program import quick_jit
-from ac_gq_jax.claims.ranges import decode, dimension
 from ac_gq_jax.mdp.exact import state_chain
+from ac_gq_jax.search.program import quick_jit
+from ac_gq_jax.search.ranges import decode, dimension
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -14,7 +14,7 @@ from ac_gq_jax.claims.families import Target, search_family
 from ac_gq_jax.claims.gq.nested import eq_61, eq_63
 from ac_gq_jax.claims.gq.noisy import NOISY_NESTED_RUNS, NOISY_RUNS, NoisyNestedRun, NoisyRun
 from ac_gq_jax.claims.gq.tracking import eq_29, lemma_5
-from ac_gq_jax.claims.program import quick_jit
+from ac_gq_jax.search.program import quick_jit
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -53,10 +53,10 @@ def test_unequal_processes_give_one_processs_result(tmp_path):
 def test_the_writers_refusal_stops_every_process(tmp_path):
     code = """
 import pathlib
-from ac_gq_jax.store.locks import claimed
-with devices.on_writer(claimed(pathlib.Path("run.nc"))):
+from ac_gq_jax.store.locks import locked
+with devices.on_writer(locked(pathlib.Path("run.nc"))):
     try:
-        with devices.on_writer(claimed(pathlib.Path("run.nc"))):
+        with devices.on_writer(locked(pathlib.Path("run.nc"))):
             pass
     except ac_gq_jax.InputError as error:
         print(error)

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 from support import ROOT
 
-from ac_gq_jax import InputError, Rule, divergence, falsify, predict, worst
+from ac_gq_jax import InputError, Rule, falsify, predict, worst
 from ac_gq_jax import mdp as mdps
-from ac_gq_jax.claims import hunt
-from ac_gq_jax.claims.rules import expected
-from ac_gq_jax.claims.search import Effort
 from ac_gq_jax.cli import main
+from ac_gq_jax.search import counterexamples as hunt
+from ac_gq_jax.search import divergence
+from ac_gq_jax.search.climber import Effort
+from ac_gq_jax.search.rules import expected
 from ac_gq_jax.user_code import load_function
 
 SHORT = {"horizons": 10_000, "seeds": 2, "records": 2}

@@ -9,8 +9,8 @@ import pytest
 from support import ROOT
 
 from ac_gq_jax import algorithms
+from ac_gq_jax.core.settings import flag
 from ac_gq_jax.report.answers import answers
-from ac_gq_jax.setting import flag
 from ac_gq_jax.sweep.plan import options_of
 from ac_gq_jax.user_code import load_file
 

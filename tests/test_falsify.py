@@ -11,13 +11,15 @@ import numpy as np
 import pytest
 from support import ROOT
 
-from ac_gq_jax import runtime
-from ac_gq_jax.claims import falsify, hunt
-from ac_gq_jax.claims.program import quick_jit, solve_work
-from ac_gq_jax.claims.search import Effort, Search
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.jax_tools import runtime
+from ac_gq_jax.jax_tools.jaxprs import solve_work
 from ac_gq_jax.mdp import stationary_law
 from ac_gq_jax.report.witness import draw_finding
+from ac_gq_jax.search import counterexamples as hunt
+from ac_gq_jax.search.climber import Effort, Search
+from ac_gq_jax.search.counterexamples import falsify
+from ac_gq_jax.search.program import quick_jit
 
 EXAMPLES = {
     name: bound

@@ -13,10 +13,10 @@ from ac_gq_jax import actor_critic as ac
 from ac_gq_jax import greedy_gq as gq
 from ac_gq_jax import mdp as mdps
 from ac_gq_jax.actor_critic.approximation import worst_approximation_error
-from ac_gq_jax.actor_critic.sampler import split_key
 from ac_gq_jax.algorithms.ac import RULE as AC
-from ac_gq_jax.engine import BLOCK
-from ac_gq_jax.mdp.alias import split_word
+from ac_gq_jax.algorithms.neural.sampler import split_key
+from ac_gq_jax.core.engine import BLOCK
+from ac_gq_jax.mdp.sampling.alias import split_word
 from ac_gq_jax.sweep.programs import START_STREAM, STEP_STREAM, run_key, start
 
 pytestmark = pytest.mark.usefixtures("x64")

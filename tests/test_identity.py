@@ -11,10 +11,12 @@ import optax
 import pytest
 import xarray as xr
 
-from ac_gq_jax import InputError, Rule, identities, predict, run
-from ac_gq_jax.definitions import definition_digest
+from ac_gq_jax import InputError, Rule, predict, run
+from ac_gq_jax.core import validation as checks
+from ac_gq_jax.runs import identities
+from ac_gq_jax.runs.definitions import definition_digest
 from ac_gq_jax.store import results
-from ac_gq_jax.sweep import checks, dataset
+from ac_gq_jax.sweep import dataset
 
 SMALL = {"horizons": [10, 40], "seeds": 2}
 RANDOM = np.random.default_rng(0)

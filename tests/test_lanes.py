@@ -16,12 +16,13 @@ from random_operations import KINDS, pick, valid_call
 from support import first_job
 
 from ac_gq_jax import Rule, run
-from ac_gq_jax.engine import STATIC, at_tick
-from ac_gq_jax.runtime import cpu_options
+from ac_gq_jax.core.engine import at_tick
+from ac_gq_jax.jax_tools.jaxprs import reads, trace
+from ac_gq_jax.jax_tools.pytrees import STATIC
+from ac_gq_jax.jax_tools.runtime import cpu_options
 from ac_gq_jax.sweep import devices, driver, lanes, programs
 from ac_gq_jax.sweep.lane_shortcuts import SHORTCUTS, Value, shortcut
 from ac_gq_jax.sweep.lanes import ANY_AXIS, MIN_RUNS, run_steps
-from ac_gq_jax.tracing import reads, trace
 
 pytestmark = pytest.mark.usefixtures("x64")
 RUNS, TICKS = MIN_RUNS, 2

@@ -8,12 +8,12 @@ from support import assert_follows, untidy
 
 from ac_gq_jax import mdp as mdps
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.mdp import resolvent
-from ac_gq_jax.mdp.alias import make_alias_sampler
+from ac_gq_jax.jax_tools.streams import random_words
 from ac_gq_jax.mdp.exact import state_chain
+from ac_gq_jax.mdp.io.sources import is_built_in, is_generated
 from ac_gq_jax.mdp.model import check_gamma, endless_states
-from ac_gq_jax.mdp.sources import is_built_in, is_generated
-from ac_gq_jax.streams import random_words
+from ac_gq_jax.mdp.sampling import resolvent
+from ac_gq_jax.mdp.sampling.alias import make_alias_sampler
 
 pytestmark = pytest.mark.usefixtures("x64")
 KEYS = 40_000

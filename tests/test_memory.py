@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from ac_gq_jax import control_groups
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.jax_tools import control_groups
 from ac_gq_jax.mdp import load_mdp, memory
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these limits")

@@ -13,12 +13,12 @@ from scipy.signal import lfilter
 from support import untidy
 
 from ac_gq_jax import Rule, fit_rates, plot, predict, run
-from ac_gq_jax.algorithms._neural import _first_tables
-from ac_gq_jax.analysis import moments, small_steps
-from ac_gq_jax.analysis.small_steps import MAX_SIZE
-from ac_gq_jax.analysis.spread import gaussian_nodes
+from ac_gq_jax.algorithms.neural.settings import _first_tables
 from ac_gq_jax.cli import main
 from ac_gq_jax.mdp import make_mdp
+from ac_gq_jax.prediction import moments, small_steps
+from ac_gq_jax.prediction.small_steps import MAX_SIZE
+from ac_gq_jax.prediction.spread import gaussian_nodes
 
 
 def scalar_recursion(stay, alpha, residual=lambda x: x, **options):

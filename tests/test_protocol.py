@@ -12,8 +12,8 @@ from support import ROOT, assert_close, untidy
 
 from ac_gq_jax import InputError, Rule, Setting, fit_rates, run
 from ac_gq_jax import mdp as mdps
-from ac_gq_jax.analysis.judge import tally_mdps
 from ac_gq_jax.cli import main
+from ac_gq_jax.verdicts.judge import tally_mdps
 
 TD_LAMBDA, Q_LEARNING = f"{ROOT}/examples/td_lambda.py:TD", f"{ROOT}/examples/q_learning.py:Q"
 MEAN = Rule(

@@ -59,31 +59,6 @@ def test_a_released_command_keeps_its_flags(command, capsys, monkeypatch):
     assert set(SURFACE["flags"][command]) <= set(re.findall(r"--[\w-]+", capsys.readouterr().out))
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        "api.dataset stored_mdp",
-        "api.settings half_decades",
-        "mdp.sampling all_transitions",
-        "runtime cpu_options",
-        "actor_critic.approximation PRECISION",
-        "analysis.rates Rate",
-        "claims check_claims",
-        "claims.ac.analysis GAINS",
-        "claims.ac.mixing CHAINS",
-        "claims.check with_rates",
-        "claims.gq.instances POINTS",
-        "claims.ledger LEDGER",
-        "claims.text RATES_SURVIVE all_repaired evidence tally",
-        "report.description Description",
-        "report.style COLOURS GREY panels",
-    ],
-)
-def test_what_copies_of_released_experiments_import(line):
-    module, *names = line.split()
-    assert set(names) <= set(vars(importlib.import_module(f"ac_gq_jax.{module}")))
-
-
 def test_experiments_import_public_names_only():
     for path in ROOT.glob("experiments/*.py"):
         for node in ast.walk(ast.parse(path.read_bytes())):

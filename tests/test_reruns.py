@@ -14,7 +14,7 @@ from support import ROOT, untidy
 from ac_gq_jax import InputError, fit_rates, plot, reproduce, run
 from ac_gq_jax.cli import main
 from ac_gq_jax.store import results
-from ac_gq_jax.store.locks import claimed
+from ac_gq_jax.store.locks import locked
 from ac_gq_jax.sweep import dataset
 
 RULE = """import ac_gq_jax as a
@@ -100,7 +100,7 @@ def test_a_run_in_which_all_diverge_is_drawn(folder):
 
 
 def test_one_writer_at_a_time(folder):
-    with claimed(folder / "r.nc"):
+    with locked(folder / "r.nc"):
         command = [sys.executable, "-m", "ac_gq_jax", "run", "gq", "--out", "r.nc"]
         other = subprocess.run(command, capture_output=True, text=True)
     assert other.returncode == 2 and "Another command is writing" in other.stderr

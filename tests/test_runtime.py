@@ -8,9 +8,9 @@ import jax
 import numpy as np
 import pytest
 
-from ac_gq_jax import control_groups
 from ac_gq_jax.actor_critic import make_critic
-from ac_gq_jax.runtime import exact_mode, usable_cores
+from ac_gq_jax.jax_tools import control_groups
+from ac_gq_jax.jax_tools.runtime import exact_mode, usable_cores
 
 
 def python(code, **variables):
@@ -136,8 +136,8 @@ def test_a_quota_limits_the_cores(tmp_path, monkeypatch, line, system, files, co
 def test_a_sweep_takes_no_more_cores_than_its_runs_and_the_memory_allow():
     code = """
 import types, psutil, ac_gq_jax
-from ac_gq_jax.runs import plan_of
-from ac_gq_jax.runtime import exact_mode
+from ac_gq_jax.runs.commands import plan_of
+from ac_gq_jax.jax_tools.runtime import exact_mode
 from ac_gq_jax.sweep import driver, jobs
 for seeds, free in [(1, 1e12), (5, 1e12), (100, 1e12), (1, 2e9), (100, 2e9), (1, 1e8)]:
     psutil.virtual_memory = lambda: types.SimpleNamespace(available=int(free))

@@ -10,7 +10,7 @@ import pytest
 
 from ac_gq_jax import InputError, Rule, predict, run, worst
 from ac_gq_jax.algorithms import load_rule
-from ac_gq_jax.indexing import slips
+from ac_gq_jax.jax_tools.indexing import slips
 
 TABLE = np.arange(5.0)
 SMALL = {"horizons": 30, "seeds": 2}

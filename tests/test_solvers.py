@@ -17,7 +17,7 @@ from ac_gq_jax import mdp as mdps
 from ac_gq_jax.algorithms import sarsa
 from ac_gq_jax.mdp import exact
 from ac_gq_jax.mdp.summary import summarise
-from ac_gq_jax.runs import plan_of
+from ac_gq_jax.runs.commands import plan_of
 
 STATES, FEATURES, GAMMA = 8, 5, 0.875
 rational = np.vectorize(Fraction, [object])

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.mdp import frozen_lake, garnet, make_mdp, mixing, resolvent, stationary_law
+from ac_gq_jax.mdp import frozen_lake, garnet, make_mdp, mixing, stationary_law
+from ac_gq_jax.mdp.sampling import resolvent
 from ac_gq_jax.mdp.stationary import BLOCK
 from ac_gq_jax.mdp.summary import summarise
 

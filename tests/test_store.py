@@ -17,19 +17,20 @@ from stored.unlike import TABLE
 from support import ROOT, untidy
 
 from ac_gq_jax import InputError, Rule, run
-from ac_gq_jax.maker import MAKER
+from ac_gq_jax.core.models import stored_mdp
+from ac_gq_jax.jax_tools.runtime import exact_mode
 from ac_gq_jax.mdp import MDP, make_mdp
+from ac_gq_jax.mdp.io.read_npz import MAKER
 from ac_gq_jax.report.pages import PAGES, write_pages
-from ac_gq_jax.runs import plan_of
-from ac_gq_jax.runtime import exact_mode
+from ac_gq_jax.runs.commands import plan_of
 from ac_gq_jax.store import results
+from ac_gq_jax.store.cases import join_cases, split_cases
 from ac_gq_jax.store.checkpoints import Checkpoints, checkpointing
-from ac_gq_jax.store.locks import claimed
+from ac_gq_jax.store.locks import locked
 from ac_gq_jax.store.mdps import stored_mdps
 from ac_gq_jax.store.ownership import METADATA, TITLE, is_ours, refuse_foreign
 from ac_gq_jax.store.upgrades import upgrade
 from ac_gq_jax.sweep.dataset import check_size, planned_mdps
-from ac_gq_jax.sweep.models import stored_mdp
 
 STORED = ROOT / "tests/stored/version-1/gq.nc"
 ARRAYS = {"tick": np.array(7), "error": np.arange(4.0)}
@@ -41,18 +42,16 @@ def names(folder):
 
 def test_a_claim_refuses_a_second_command_until_the_first_is_killed(tmp_path):
     out = tmp_path / "run.nc"
-    code = (
-        "import sys, pathlib, ac_gq_jax.store.locks as l\nwith l.claimed(pathlib.Path(sys.argv[1])): input('held\\n')"
-    )
+    code = "import sys, pathlib, ac_gq_jax.store.locks as l\nwith l.locked(pathlib.Path(sys.argv[1])): input('held\\n')"
     with subprocess.Popen([sys.executable, "-c", code, out], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
         assert first.stdout.readline().strip() == b"held"
         for _ in range(2):  # a refusal must not free the claim
-            with pytest.raises(InputError, match="Another command is writing"), claimed(out):
+            with pytest.raises(InputError, match="Another command is writing"), locked(out):
                 pass
-        with claimed(tmp_path / "other.nc"):
+        with locked(tmp_path / "other.nc"):
             pass
         first.kill()
-    with claimed(out), pytest.raises(InputError), claimed(tmp_path / "sub/../run.nc"):
+    with locked(out), pytest.raises(InputError), locked(tmp_path / "sub/../run.nc"):
         pass
     assert names(tmp_path) == []
 
@@ -178,8 +177,8 @@ def test_cases_of_every_shape_survive_together(tmp_path):
         "not an mdp": xr.Dataset({"start": ("state", [1, 0]), "reward": ("T", [1.0, np.nan])}),
         "words": xr.Dataset({"error": "diverged"}, {"unused": [1, 2]}),
     }
-    joined = through_a_file(results.join_cases(cases), tmp_path)
-    split = results.split_cases(joined)
+    joined = through_a_file(join_cases(cases), tmp_path)
+    split = split_cases(joined)
     assert list(split) == list(cases) and split["both"]["states"].dtype == np.int64
     for label, case in cases.items():
         xr.testing.assert_identical(split[label], case)
@@ -189,7 +188,7 @@ def test_cases_of_every_shape_survive_together(tmp_path):
 @pytest.mark.parametrize("name", AWKWARD)
 def test_awkward_cases_that_are_alike_survive_together(name, tmp_path):
     cases = {"a": AWKWARD[name], "b": AWKWARD[name].assign_attrs(other=1)}
-    assert_same_cases(results.split_cases(through_a_file(results.join_cases(cases), tmp_path)), cases)
+    assert_same_cases(split_cases(through_a_file(join_cases(cases), tmp_path)), cases)
 
 
 def assert_same_cases(actual, expected):
@@ -200,8 +199,8 @@ def assert_same_cases(actual, expected):
 
 def test_cases_with_their_own_axes_take_no_more_room_than_their_data(tmp_path):
     cases = {dim: xr.Dataset({"error": (dim, np.arange(1000.0))}, {dim: np.arange(1000.0)}) for dim in "abc"}
-    joined, data = results.join_cases(cases), sum(case.nbytes for case in cases.values())
-    assert_same_cases(results.split_cases(through_a_file(joined, tmp_path)), cases)
+    joined, data = join_cases(cases), sum(case.nbytes for case in cases.values())
+    assert_same_cases(split_cases(through_a_file(joined, tmp_path)), cases)
     assert joined.nbytes < 1.1 * data and (tmp_path / "one.nc").stat().st_size < 1.1 * data
     plain = xr.load_dataset(tmp_path / "one.nc")
     assert plain["case"].values[1] == "b" and plain["case1.error"].sel({"case1.b": 7}) == 7
@@ -211,11 +210,11 @@ def test_cases_that_are_alike_are_stacked_if_a_file_can_hold_that(tmp_path, monk
     cases = {
         label: xr.Dataset({"error": ("T", [1, last])}, {"T": [10, 20]}) for label, last in {"a": 2, "b": 3}.items()
     }
-    split = results.split_cases(through_a_file(results.join_cases(cases), tmp_path))
+    split = split_cases(through_a_file(join_cases(cases), tmp_path))
     assert xr.load_dataset(tmp_path / "one.nc")["error"].sel(case="b", T=20) == 3
     assert split["b"]["error"].dtype == np.float64 and split["b"]["T"].dtype == np.int64
     limit_variables_to(16, monkeypatch)
-    assert_same_cases(results.split_cases(through_a_file(results.join_cases(cases), tmp_path)), cases)
+    assert_same_cases(split_cases(through_a_file(join_cases(cases), tmp_path)), cases)
 
 
 def limit_variables_to(size, monkeypatch):
@@ -307,7 +306,7 @@ def test_mdps_stay_with_their_labels_when_xarray_cuts_a_file_down(uneven, tmp_pa
 @pytest.mark.parametrize("other", [{}, {"horizon": 0}], ids=["alike", "unlike"])
 def test_an_experiments_mdps_are_not_padded_in_a_file(other, uneven, tmp_path):
     cases = {"a": uneven, "b": uneven.isel(other)}
-    assert_same_cases(results.split_cases(through_a_file(results.join_cases(cases), tmp_path)), cases)
+    assert_same_cases(split_cases(through_a_file(join_cases(cases), tmp_path)), cases)
     plain = xr.load_dataset(tmp_path / "one.nc")
     moves = [plain[name] for name in plain if name.endswith("transition")]
     assert len(moves) == 8 and not any(one.isnull().any() for one in moves)
@@ -367,7 +366,7 @@ def test_an_experiment_of_every_format_version_opens_whole(version):
     assert xr.load_dataset(folder / "unlike.nc").attrs["format_version"] == version
     experiment = results.load(folder / "unlike.nc")
     alone = {label: results.load(folder / f"{label}.nc") for label in ["gq", "ac", "mdps"][: 2 if version == 1 else 3]}
-    assert_same_cases(results.split_cases(experiment), alone | {"table": TABLE})
+    assert_same_cases(split_cases(experiment), alone | {"table": TABLE})
     assert (experiment.attrs["experiment"], experiment.attrs["profile"]) == ("unlike", "smoke")
 
 

@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from ac_gq_jax import streams
-from ac_gq_jax.runtime import exact_mode
+from ac_gq_jax.jax_tools import streams
+from ac_gq_jax.jax_tools.runtime import exact_mode
 
 
 @pytest.mark.parametrize("seed", [0, 7, 2**32 - 1, 2**40 + 3])

@@ -14,13 +14,14 @@ import xarray as xr
 from support import ROOT, first_job, untidy
 
 from ac_gq_jax import InputError, Rule, fit_rates, plot, run
-from ac_gq_jax.algorithms import _diagnostics
-from ac_gq_jax.algorithms._neural import padded_sizes
+from ac_gq_jax.algorithms.neural import diagnostics as _diagnostics
+from ac_gq_jax.algorithms.neural.settings import padded_sizes
+from ac_gq_jax.jax_tools.jaxprs import trace
 from ac_gq_jax.store import checkpoints, results
+from ac_gq_jax.store.cases import join_cases, split_cases
 from ac_gq_jax.sweep import devices, driver, programs
 from ac_gq_jax.sweep.lanes import MIN_RUNS
-from ac_gq_jax.sweep.strata import strata
-from ac_gq_jax.tracing import trace
+from ac_gq_jax.sweep.record_schedule import strata
 
 
 def _tabular(task, params, x):
@@ -198,8 +199,8 @@ def test_a_finished_result_is_kept_and_can_be_run_again(tmp_path):
 def test_cases_survive_a_file(tmp_path):
     cases = {"σ <b>": run("gq", horizons=[30, 300], seeds=8, sigma=[2, 1]), "other": run("ac", horizons=50, seeds=2)}
     cases["words"] = xr.Dataset({"text": ("row", ["ε", ""])}, attrs={"count": 2})
-    results.save(results.join_cases(cases), tmp_path / "cases.nc")
-    for label, case in results.split_cases(results.load(tmp_path / "cases.nc")).items():
+    results.save(join_cases(cases), tmp_path / "cases.nc")
+    for label, case in split_cases(results.load(tmp_path / "cases.nc")).items():
         xr.testing.assert_identical(case, cases[label])
 
 

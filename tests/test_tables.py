@@ -6,13 +6,13 @@ import subprocess
 import pytest
 
 from ac_gq_jax import Rate
-from ac_gq_jax.analysis.rates import Rates
 from ac_gq_jax.cli import main
 from ac_gq_jax.report.answers import answers, still_open, too_slow
 from ac_gq_jax.report.pages import write_pages
 from ac_gq_jax.report.plots import save_figure, sweep_figure
 from ac_gq_jax.report.tables import aligned, rate_rows, write_latex
 from ac_gq_jax.report.tex import escaped
+from ac_gq_jax.verdicts.rates import Rates
 
 
 def row(verdict, label="", control=False):

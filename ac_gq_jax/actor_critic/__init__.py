@@ -16,7 +16,7 @@ from ac_gq_jax.actor_critic.exact import (
 from ac_gq_jax.actor_critic.kernel import infinite_width_kernels
 from ac_gq_jax.actor_critic.splitting import gradient_splitting, mean_critic_direction, splitting_residual
 from ac_gq_jax.actor_critic.updates import actor_direction, critic_direction, td_error, update_actor, update_critic
-from ac_gq_jax.projection import project
+from ac_gq_jax.jax_tools.projection import project
 
 __all__ = [
     "actor_direction",

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from ac_gq_jax.projection import project
+from ac_gq_jax.jax_tools.projection import project
 
 POWER = 32  # the search descends this p-norm, which is smooth and close to the maximum
 MAX_STEPS = 400

@@ -9,10 +9,10 @@ from jaxtyping import Array, ArrayLike
 
 from ac_gq_jax.actor_critic.actor import Actor, Theta
 from ac_gq_jax.actor_critic.actor import policy as policy_of
+from ac_gq_jax.jax_tools.projection import squared_norm
 from ac_gq_jax.mdp.exact import Table, occupancy, q_values, state_values, stationary_law
 from ac_gq_jax.mdp.model import MDP
 from ac_gq_jax.mdp.precision import in_float64
-from ac_gq_jax.projection import squared_norm
 
 
 def next_mean(mdp: MDP, policy: Table, f: Table) -> Table:

@@ -6,8 +6,8 @@ from jaxtyping import Array, ArrayLike
 
 from ac_gq_jax.actor_critic.actor import Actor, Theta, score
 from ac_gq_jax.actor_critic.critic import Critic, Layers, q_value
-from ac_gq_jax.mdp.sampling import Transition
-from ac_gq_jax.projection import apply_step, project
+from ac_gq_jax.jax_tools.projection import apply_step, project
+from ac_gq_jax.mdp.sampling.transitions import Transition
 
 
 def td_error(critic: Critic, weights: Layers, sample: Transition, gamma: ArrayLike) -> Array:

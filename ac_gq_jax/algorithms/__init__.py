@@ -10,7 +10,7 @@ from ac_gq_jax.errors import InputError
 from ac_gq_jax.user_code import load_file
 
 if TYPE_CHECKING:
-    from ac_gq_jax.rule import Rule
+    from ac_gq_jax.core.rule import Rule
 
 
 def built_in() -> dict[str, Path]:
@@ -27,7 +27,7 @@ def describe(name: str) -> dict[str, str]:
 
 def load_rule(spec: str) -> "Rule":
     """Return the built-in rule of this name, or the one that FILE.py:NAME names."""
-    from ac_gq_jax.rule import Rule  # only here: it imports JAX
+    from ac_gq_jax.core.rule import Rule  # only here: it imports JAX
 
     if spec in (known := built_in()):
         return import_module(f"{__name__}.{known[spec].stem}").RULE
@@ -45,7 +45,7 @@ def load_rule(spec: str) -> "Rule":
 
 def find_rule(algorithm: "str | Rule") -> tuple["Rule", str, str | None]:
     """Return a rule, its name, and that name again if it is built in."""
-    from ac_gq_jax.rule import Rule
+    from ac_gq_jax.core.rule import Rule
 
     if isinstance(algorithm, Rule):
         return algorithm, "rule", None

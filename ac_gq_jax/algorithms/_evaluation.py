@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ac_gq_jax.algorithms._linear import require_covariance
+from ac_gq_jax.core.rule import Sample, Task
 from ac_gq_jax.mdp.exact import q_values, require_values
 from ac_gq_jax.mdp.precision import compiled
 from ac_gq_jax.mdp.targets import evaluated_policy, solve_td, visit_shares
-from ac_gq_jax.rule import Sample, Task
 
 _q_values = compiled(q_values)  # one program compiles sooner than its many operations
 

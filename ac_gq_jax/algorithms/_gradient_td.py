@@ -7,12 +7,12 @@ from jaxtyping import Array
 
 from ac_gq_jax.algorithms._evaluation import Evaluation, distances, solve, td_terms
 from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta
-from ac_gq_jax.algorithms._variants import with_variants
+from ac_gq_jax.core.general_settings import half_decades
+from ac_gq_jax.core.rule import Params, Rule, Sample, Task
+from ac_gq_jax.core.settings import Setting, Values
+from ac_gq_jax.core.variants import with_variants
 from ac_gq_jax.mdp.span import least_squares
 from ac_gq_jax.mdp.targets import live_pairs, td_errors
-from ac_gq_jax.rule import Params, Rule, Sample, Task
-from ac_gq_jax.setting import Setting, Values
-from ac_gq_jax.sweep.settings import half_decades
 
 # (δ, ωᵀφ, φ, γφ′) -> the direction of θ
 Direction = Callable[[Array, Array, Array, Array], Array]

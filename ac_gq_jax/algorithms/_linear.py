@@ -3,12 +3,12 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from ac_gq_jax.core.rule import Task
+from ac_gq_jax.core.settings import Setting, Values
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.limits import require_entries
 from ac_gq_jax.mdp.precision import has_tracer
 from ac_gq_jax.mdp.span import rank
-from ac_gq_jax.rule import Task
-from ac_gq_jax.setting import Setting, Values
 
 THETA0 = Setting(0.0, "every entry of θ₀")
 

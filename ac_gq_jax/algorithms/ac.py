@@ -12,12 +12,12 @@ from jaxtyping import Array
 
 from ac_gq_jax.actor_critic.actor import network_parameters, policy
 from ac_gq_jax.actor_critic.exact import critic_error, mean_actor_direction, value_gradient
-from ac_gq_jax.actor_critic.sampler import Observation, split_key
 from ac_gq_jax.actor_critic.updates import actor_direction
-from ac_gq_jax.algorithms import _critics as critics
-from ac_gq_jax.algorithms._neural import DEFAULTS, FALLBACKS, HOOKS, SETTINGS
-from ac_gq_jax.rule import Params, Rule, Task
-from ac_gq_jax.setting import Values
+from ac_gq_jax.algorithms.neural import critics as critics
+from ac_gq_jax.algorithms.neural.sampler import Observation, split_key
+from ac_gq_jax.algorithms.neural.settings import DEFAULTS, FALLBACKS, HOOKS, SETTINGS
+from ac_gq_jax.core.rule import Params, Rule, Task
+from ac_gq_jax.core.settings import Values
 
 
 def start(task: Task, key: Array) -> Params:

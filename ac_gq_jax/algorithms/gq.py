@@ -11,17 +11,17 @@ import optax
 from jaxtyping import Array
 
 from ac_gq_jax.algorithms._linear import THETA0, first_theta, is_traced, require_covariance, require_full_rank
-from ac_gq_jax.algorithms._variants import with_variants
+from ac_gq_jax.core.general_settings import ONE_SAMPLE_CONSTANT_STEPS, half_decades
+from ac_gq_jax.core.hooks import Hooks
+from ac_gq_jax.core.parsers import number
+from ac_gq_jax.core.rule import Params, Rule, Sample, Task
+from ac_gq_jax.core.settings import Option, Setting, Values
+from ac_gq_jax.core.variants import with_variants
 from ac_gq_jax.greedy_gq.equations import Problem, Weights, direction, stationary_moments, target_policy
 from ac_gq_jax.greedy_gq.exact import mean_direction, objective, objective_gradient, omega_star
-from ac_gq_jax.hooks import Hooks
+from ac_gq_jax.jax_tools.projection import project, reaches_sphere, squared_norm
 from ac_gq_jax.mdp.exact import state_values
 from ac_gq_jax.mdp.targets import live_pairs, visit_shares
-from ac_gq_jax.parsers import number
-from ac_gq_jax.projection import project, reaches_sphere, squared_norm
-from ac_gq_jax.rule import Params, Rule, Sample, Task
-from ac_gq_jax.setting import Option, Setting, Values
-from ac_gq_jax.sweep.settings import ONE_SAMPLE_CONSTANT_STEPS, half_decades
 
 
 def prepare(task: Task) -> Problem:

@@ -14,15 +14,15 @@ from jaxtyping import Array
 
 from ac_gq_jax.actor_critic.actor import policy
 from ac_gq_jax.actor_critic.exact import critic_error
-from ac_gq_jax.actor_critic.sampler import split_key
-from ac_gq_jax.algorithms import _critics as critics
-from ac_gq_jax.algorithms import _neural as neural
+from ac_gq_jax.algorithms.neural import critics as critics
+from ac_gq_jax.algorithms.neural import settings as neural
+from ac_gq_jax.algorithms.neural.sampler import split_key
+from ac_gq_jax.core.general_settings import half_decades
+from ac_gq_jax.core.hooks import Theory
+from ac_gq_jax.core.rule import Params, Rule, Sample, Task
+from ac_gq_jax.core.settings import Setting, Values
 from ac_gq_jax.errors import NotPredictable
-from ac_gq_jax.hooks import Theory
 from ac_gq_jax.mdp.targets import optimality_gap
-from ac_gq_jax.rule import Params, Rule, Sample, Task
-from ac_gq_jax.setting import Setting, Values
-from ac_gq_jax.sweep.settings import half_decades
 
 SOFTMAX_TABLE = {"actor": "table", "floor": 0.0, "objective": "reward"}
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ac_gq_jax.algorithms import _critics as critics
-from ac_gq_jax.algorithms import _neural as neural
 from ac_gq_jax.algorithms.ac import RULE as ACTOR_CRITIC
-from ac_gq_jax.rule import Task
-from ac_gq_jax.setting import Values
+from ac_gq_jax.algorithms.neural import critics as critics
+from ac_gq_jax.algorithms.neural import settings as neural
+from ac_gq_jax.core.rule import Task
+from ac_gq_jax.core.settings import Values
 
 STILL_ACTOR = {
     "alpha": 0.0,

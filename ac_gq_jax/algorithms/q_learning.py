@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta
+from ac_gq_jax.core.general_settings import half_decades
+from ac_gq_jax.core.rule import Params, Rule, Sample, Task
+from ac_gq_jax.core.settings import Setting, Values
 from ac_gq_jax.mdp.targets import greedy_policy, optimal_q, optimality_gap
-from ac_gq_jax.rule import Params, Rule, Sample, Task
-from ac_gq_jax.setting import Setting, Values
-from ac_gq_jax.sweep.settings import half_decades
 
 
 def update(task: Task, params: Params, sample: Sample) -> Params:

@@ -17,15 +17,15 @@ import numpy as np
 from jaxtyping import Array
 
 from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta, require_covariance
+from ac_gq_jax.core.general_settings import half_decades
+from ac_gq_jax.core.rule import Params, Rule, Sample, Task
+from ac_gq_jax.core.settings import Setting
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.exact import Table, q_values, sampled_law
 from ac_gq_jax.mdp.model import MDP, check_gamma
 from ac_gq_jax.mdp.precision import RAREST, compiled
 from ac_gq_jax.mdp.span import invert, make_basis, rank
 from ac_gq_jax.mdp.targets import live_pairs, optimal_q, optimality_gap, solve_td, td_errors, td_fixed_point
-from ac_gq_jax.rule import Params, Rule, Sample, Task
-from ac_gq_jax.setting import Setting
-from ac_gq_jax.sweep.settings import half_decades
 
 STARTS, ROUNDS = 8, 2000  # of the search for fixed points
 WHOLE_ROUNDS, DAMPING = 20, 0.2  # whole steps mostly rest within so many rounds. They can cycle, so damped ones follow

@@ -9,11 +9,11 @@ from jaxtyping import Array
 
 from ac_gq_jax.algorithms._evaluation import Evaluation, distances, solve, td_terms
 from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta, is_traced, start_rate, step_power
+from ac_gq_jax.core.general_settings import half_decades
+from ac_gq_jax.core.rule import Params, Rule, Sample, Task
+from ac_gq_jax.core.settings import Setting, Values
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.targets import evaluated_policy, live_pairs
-from ac_gq_jax.rule import Params, Rule, Sample, Task
-from ac_gq_jax.setting import Setting, Values
-from ac_gq_jax.sweep.settings import half_decades
 
 
 def prepare(task: Task) -> Evaluation:

@@ -7,6 +7,6 @@ ridge, steps of 1/√T make the mean squared errors over T steps fall as 1/√T.
 
 from ac_gq_jax.algorithms._gradient_td import gradient_td
 from ac_gq_jax.algorithms.tdc import direction
-from ac_gq_jax.setting import Setting
+from ac_gq_jax.core.settings import Setting
 
 RULE = gradient_td(direction, ridge=Setting(1.0, "ω also moves along −ridge·ω", low=0))

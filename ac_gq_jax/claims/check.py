@@ -5,18 +5,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from ac_gq_jax.claims.claim import Claim, Family, Result
 from ac_gq_jax.claims.families import Target, Worst, search_family
 from ac_gq_jax.claims.ledger import LEDGER
-from ac_gq_jax.claims.program import on_host
-from ac_gq_jax.claims.setting import Setting, settings
+from ac_gq_jax.claims.scenario import Scenario, scenarios
 from ac_gq_jax.claims.status import status
-from ac_gq_jax.claims.text import plain
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.mdp import MDP
+from ac_gq_jax.jax_tools.runtime import on_host
+from ac_gq_jax.search.finding import plain
 
 CLAIMS = tuple(LEDGER)  # every id, in the papers' order
 THREADS = 2  # one family compiles while another is traced or runs
@@ -26,23 +26,19 @@ RATE_VERDICTS = ("slower", "inconclusive", "tight", "faster")  # a rate takes th
 Found = dict[Family, dict[Target, list[Worst]]]
 
 
-def check_claims(
-    ids: Sequence[str] = (),
-    *,
-    mdp: MDP | None = None,
-    gamma: float | None = None,
-    radius: float | None = None,
-    sigma: float = 1.0,
-) -> list[dict]:
-    """Check the papers' numbered claims, all of them by default, and return one JSON-ready result for each.
+def check_claims(*ids: str | Sequence[str], **settings: Any) -> list[dict]:
+    """Check the papers' numbered claims, or those named, and return what `ac-gq claims --json` prints.
 
-    Identities and inequalities are searched on random instances. Assumptions are checked on `mdp`, or on each
-    algorithm's default problem. Given an `mdp`, the theorems also say whether they cover it, and with which constants.
-    Without one they get a status, from the lemmas that they rest on.
-    `docs/claims.md` describes the fields.
+    `settings` are that command's flags, with underscores. Identities and inequalities are searched on random
+    instances. Assumptions are checked on `mdp`, or on each algorithm's default problem. Given an `mdp`, the theorems
+    also say whether they cover it, and with which constants. Without one they get a status, from their lemmas.
+
+    >>> [claim["verdict"] for claim in check_claims("gq.lemma-2")]
+    ['refuted']
     """
-    claims = [_find(each) for each in dict.fromkeys([ids] if isinstance(ids, str) else ids or LEDGER)]
-    at_hand = settings(mdp, gamma, radius, sigma)
+    named = [one for given in ids for one in ([given] if isinstance(given, str) else given)]
+    claims = [_find(each) for each in dict.fromkeys(named or LEDGER)]
+    at_hand, own_mdp = scenarios(settings), settings.get("mdp") is not None
 
     @cache
     def inspect(claim: Claim) -> Result:
@@ -55,10 +51,10 @@ def check_claims(
             if claim.kind == "assumption":
                 return inspect(claim) | {"checked_on": on.name}
             if claim.kind == "rate":
-                return _rate(claim, None if mdp is None else on, inspect)
+                return _rate(claim, on if own_mdp else None, inspect)
         return {"verdict": "not-checked", "reason": "it is a comment, and states nothing that can be computed"}
 
-    theorems = [claim for claim in claims if claim.rests_on and mdp is None]
+    theorems = [claim for claim in claims if claim.rests_on and not own_mdp]
     needed = dict.fromkeys([*claims, *(LEDGER[id] for theorem in theorems for id in theorem.rests_on)])
     families = dict.fromkeys(check.family for claim in needed for check in claim.checks)
     pool = ThreadPoolExecutor(THREADS)
@@ -121,7 +117,7 @@ def _verdict(parts: list[Worst]) -> Result:
     return result
 
 
-def _rate(claim: Claim, on: Setting | None, inspect: Callable[[Claim], Result]) -> Result:
+def _rate(claim: Claim, on: Scenario | None, inspect: Callable[[Claim], Result]) -> Result:
     """Name the experiment that measures a rate, and say whether the rate covers the user's problem, if there is one."""
     result = {"verdict": "see-experiment", "experiment": claim.experiment}
     result["reason"] = f"run `ac-gq reproduce {claim.experiment} claims`"

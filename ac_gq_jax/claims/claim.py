@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ac_gq_jax.claims.causes import Cause
-from ac_gq_jax.claims.ranges import Instance, Ranges
-from ac_gq_jax.claims.search import Effort
-from ac_gq_jax.claims.sides import Sides
-from ac_gq_jax.projection import squared_norm
+from ac_gq_jax.jax_tools.projection import squared_norm
+from ac_gq_jax.search.climber import Effort
+from ac_gq_jax.search.ranges import Instance, Ranges
+from ac_gq_jax.search.sides import Sides
 
 Result = dict[str, Any]
 Parts = dict[str, Sides]

@@ -12,10 +12,11 @@ from jaxtyping import Array
 from numpy.typing import NDArray
 
 from ac_gq_jax.claims.claim import Compare, Family, Parts
-from ac_gq_jax.claims.program import batched, on_host
-from ac_gq_jax.claims.ranges import Instance, decode, dimension
-from ac_gq_jax.claims.search import Search
-from ac_gq_jax.claims.sides import RELATIVE, Sides, flat, ratio, relative_error
+from ac_gq_jax.jax_tools.runtime import on_host
+from ac_gq_jax.search.climber import Search
+from ac_gq_jax.search.program import batched
+from ac_gq_jax.search.ranges import Instance, decode, dimension
+from ac_gq_jax.search.sides import RELATIVE, Sides, flat, ratio, relative_error
 
 IDENTITY_TOLERANCE = 1e-9
 

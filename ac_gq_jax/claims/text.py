@@ -1,33 +1,19 @@
 """Results as text, and as JSON."""
 
-import math
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ac_gq_jax.claims.claim import Result
+from ac_gq_jax.search.finding import WIDTH
 
-WIDTH = 110
 DETAILED = 5  # with at most this many results, each is shown in full
 # Users' copies of experiments/claims.py import this name.
 RATES_SURVIVE = (
     "Refuted means false as printed. Each such claim has a corrected form, of the same order, in which the search "
     "finds no violation."
 )
-
-
-def plain(value: Any) -> Any:
-    """Return a value in JSON's own types, with null for a number that is not finite."""
-    if isinstance(value, dict):
-        return {name: plain(each) for name, each in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [plain(each) for each in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def number(value: Any) -> str:

@@ -10,7 +10,7 @@ from ac_gq_jax.greedy_gq.equations import (
     update,
 )
 from ac_gq_jax.greedy_gq.exact import objective, objective_gradient, omega_star
-from ac_gq_jax.projection import project
+from ac_gq_jax.jax_tools.projection import project
 
 __all__ = [
     "Weights",

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.jax_tools.projection import apply_step, project
 from ac_gq_jax.mdp.exact import sampled_law
 from ac_gq_jax.mdp.model import MDP
 from ac_gq_jax.mdp.precision import in_float64
-from ac_gq_jax.mdp.sampling import Transition
+from ac_gq_jax.mdp.sampling.transitions import Transition
 from ac_gq_jax.mdp.span import least_squares
-from ac_gq_jax.projection import apply_step, project
 
 Vector = Float[Array, " features"]
 # For some vector x of each pair, E[φxᵀ], E[rxᵀ] and each state's E[1(S′ = s′) xᵀ], one below the other.

@@ -3,9 +3,9 @@
 from ac_gq_jax.mdp.builtin import frozen_lake, garnet
 from ac_gq_jax.mdp.exact import mixing, occupancy, optimal_values, q_values, state_values, stationary_law
 from ac_gq_jax.mdp.features import make_features
+from ac_gq_jax.mdp.io.sources import load_mdp
 from ac_gq_jax.mdp.model import MDP, make_mdp
-from ac_gq_jax.mdp.sampling import Transition, sample_iid, sample_markov, sample_rollout
-from ac_gq_jax.mdp.sources import load_mdp
+from ac_gq_jax.mdp.sampling.transitions import Transition, sample_iid, sample_markov, sample_rollout
 from ac_gq_jax.mdp.targets import greedy_policy, optimal_q, optimality_gap, td_fixed_point
 
 __all__ = [

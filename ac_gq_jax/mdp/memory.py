@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import psutil
 
-from ac_gq_jax.control_groups import groups
+from ac_gq_jax.jax_tools.control_groups import groups
 
 # By type of file system: a group's limit, its use, and the prefix of the statistics that include its subgroups.
 GROUP_FILES = {

@@ -1,7 +1,6 @@
 """How an exact solver stays exact: it computes in float64 where it can, and refuses what rounding would spoil."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
@@ -11,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.runtime import cpu_options
+from ac_gq_jax.jax_tools.runtime import cpu_options, on_host
 
 TOLERANCE = {"float64": 1e-6, "float32": 0.02}  # the most relative error that rounding may be estimated to cause
 RAREST = 1e-300  # stands for any positive probability below it, which would soon underflow to 0
@@ -23,17 +22,6 @@ Result = TypeVar("Result")
 def has_tracer(*trees: PyTree) -> bool:
     """Say whether any array is traced, as under `jit`, `vmap` or `grad`."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
-
-
-@contextmanager
-def host_float64() -> Iterator[None]:
-    """Compute at once in float64, even while a caller is being traced."""
-    try:
-        device = jax.local_devices(backend="cpu")[0]
-    except RuntimeError:  # JAX was started with an accelerator alone
-        device = None
-    with jax.enable_x64(True), jax.default_device(device), jax.core.eval_context():
-        yield
 
 
 def widen(tree: Result) -> Result:
@@ -58,7 +46,7 @@ def in_float64(solver: Callable[Arguments, Result]) -> Callable[Arguments, Resul
         if has_tracer(args, kwargs):
             return solver(*args, **kwargs)
         dtype = jnp.result_type(float, *(leaf for leaf in jax.tree.leaves((args, kwargs)) if hasattr(leaf, "dtype")))
-        with host_float64():
+        with on_host():
             args, kwargs = jax.tree.map(_alike, widen((args, kwargs)), (args, kwargs))
             result = widen(solver(*args, **kwargs))
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype if leaf.dtype == np.float64 else None), result)
@@ -74,14 +62,14 @@ def _alike(wide: ArrayLike, given: ArrayLike) -> ArrayLike:
 def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Compile one step of a solver. Concrete inputs give NumPy's arrays in float64, and traced ones stay in JAX."""
     function = jax.default_matmul_precision("highest")(function)
-    traced, on_host = jax.jit(function), jax.jit(function, compiler_options=cpu_options(brief=True))
+    traced, concrete = jax.jit(function), jax.jit(function, compiler_options=cpu_options(brief=True))
 
     @wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if has_tracer(args, kwargs):
             return traced(*args, **kwargs)
-        with host_float64():
-            return widen(on_host(*widen(args), **widen(kwargs)))
+        with on_host():
+            return widen(concrete(*widen(args), **widen(kwargs)))
 
     return call
 

@@ -14,9 +14,9 @@ from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.jax_tools.runtime import cpu_options, on_host
 from ac_gq_jax.mdp.chain import closed_classes
-from ac_gq_jax.mdp.precision import RAREST, host_float64
-from ac_gq_jax.runtime import cpu_options
+from ac_gq_jax.mdp.precision import RAREST
 
 BLOCK = 128  # fewest states taken out between two updates of the whole matrix
 MOST_BLOCKS = 6  # each is compiled apart
@@ -34,7 +34,7 @@ def host_law(chain: NDArray) -> NDArray:
             f"of states {classes[0].argmax()} and {classes[1].argmax()}. Pass a policy that links them, or keep one."
         )
     chain = np.asarray(chain, np.float64)
-    with host_float64():
+    with on_host():
         law = np.array(_on_host(chain))
         # What lies beyond an underflow is lost, and which side that is depends on the order of the states.
         underflows = (law[classes[0]] < RAREST).any()

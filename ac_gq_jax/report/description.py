@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ac_gq_jax.analysis.rates import Rate, as_rates
 from ac_gq_jax.report.plots import signed
+from ac_gq_jax.verdicts.rates import Rate, as_rates
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,7 +17,7 @@ from matplotlib.offsetbox import DrawingArea, HPacker, VPacker
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox, Transform
 
-from ac_gq_jax.report.ink import Ink, Panel
+from ac_gq_jax.report.drawn_points import Ink, Panel
 from ac_gq_jax.report.placement import Neighbours, Spot, beside, free_corner, room_for_labels, room_for_legend
 
 WIDEST, TURNS = 2.2, 6  # to make room, the y axis grows by at most this factor, in this many steps

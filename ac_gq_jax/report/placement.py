@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ac_gq_jax.report.ink import Ink
+from ac_gq_jax.report.drawn_points import Ink
 
 GAP = 1.5  # between a label and any ink
 APART = 3.0  # between a label and another curve, and between curves that can be told apart

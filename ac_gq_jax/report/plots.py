@@ -14,14 +14,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from ac_gq_jax.analysis.error_tables import Errors, read_errors
-from ac_gq_jax.analysis.rates import Rate, as_rates
 from ac_gq_jax.report.labels import axis_label, key_label
 from ac_gq_jax.report.legends import SHARED, grow_for_legends, label_curves
 from ac_gq_jax.report.style import COLOURS, GREY, MARKERS, STYLE, new_window, panels, preferred, style, style_of
 from ac_gq_jax.report.ticks import tidy_log_ticks
 from ac_gq_jax.store.files import atomically
 from ac_gq_jax.store.ownership import METADATA
+from ac_gq_jax.verdicts.error_tables import Errors, read_errors
+from ac_gq_jax.verdicts.rates import Rate, as_rates
 
 SMALLEST, LARGEST = 1e-200, 1e100  # beyond these, the margins and ticks of matplotlib's log axes overflow
 # The lines of a prediction: label, dashes and relative width.

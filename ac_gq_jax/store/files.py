@@ -1,7 +1,6 @@
-"""Writes that leave either the old file or the new one, and names for contents."""
+"""Writes that leave either the old file or the new one, and a name for the code that writes."""
 
 import errno
-import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +8,8 @@ from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+
+from ac_gq_jax.jax_tools.digests import digest
 
 PACKAGES = ("ac-gq-jax", "jax", "jaxlib", "flax", "optax", "numpy", "scipy")
 
@@ -27,12 +28,6 @@ def atomically(path: Path) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         temporary.unlink(missing_ok=True)
-
-
-def digest(*parts: str | bytes) -> str:
-    """Return a short name for these contents."""
-    hashes = (hashlib.sha256(part.encode() if isinstance(part, str) else part).digest() for part in parts)
-    return hashlib.sha256(b"".join(hashes)).hexdigest()[:20]
 
 
 def versions() -> dict[str, str]:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ac_gq_jax.setting import Values, flag
-from ac_gq_jax.store.files import digest
+from ac_gq_jax.core.settings import Values, flag
+from ac_gq_jax.jax_tools.digests import digest
 from ac_gq_jax.store.mdps import Arrays
 from ac_gq_jax.store.results import in_the_way
 

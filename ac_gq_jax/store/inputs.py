@@ -10,8 +10,8 @@ from pathlib import Path
 
 import jax
 
-from ac_gq_jax.store.files import digest
-from ac_gq_jax.user_code import is_users
+from ac_gq_jax.errors import is_users
+from ac_gq_jax.jax_tools.digests import digest
 
 SYSTEM = ("/proc", "/sys", "/dev")  # these change by themselves
 _read: ContextVar[set[Path] | None] = ContextVar("files read", default=None)

@@ -10,7 +10,7 @@ from ac_gq_jax.errors import InputError
 
 
 @contextmanager
-def claimed(path: Path) -> Iterator[None]:
+def locked(path: Path) -> Iterator[None]:
     """Hold the file `path` for this block, or refuse at once. The system frees the claim of a process that is killed.
 
     To claim a folder, claim the summary.json in it.

@@ -11,7 +11,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.maker import MAKER
+from ac_gq_jax.mdp.io.read_npz import MAKER
 from ac_gq_jax.store import results
 
 # The marks of the pages. If one is reworded, the pages written before are no longer known.

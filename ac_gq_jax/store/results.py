@@ -8,8 +8,6 @@ from pathlib import Path
 import xarray as xr
 
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.store.cases import join_cases as join_cases
-from ac_gq_jax.store.cases import split_cases as split_cases
 from ac_gq_jax.store.files import atomically
 from ac_gq_jax.store.mdps import pad_mdps, unpad_mdps
 from ac_gq_jax.store.netcdf import decode, encode

@@ -13,8 +13,8 @@ from jax.extend.backend import backends
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ac_gq_jax.errors import InputError, ProcessLost
-from ac_gq_jax.runtime import add_host_platform, exact_mode
-from ac_gq_jax.store.files import digest
+from ac_gq_jax.jax_tools.digests import digest
+from ac_gq_jax.jax_tools.runtime import add_host_platform
 
 
 @contextmanager
@@ -72,13 +72,6 @@ def host() -> Any:
     """Return this process's CPU, which has float64 whatever the accelerator."""
     start()
     return jax.local_devices(backend="cpu")[0]
-
-
-@contextmanager
-def on_host() -> Iterator[None]:
-    """Compute on the CPU and in full precision, whatever the process's settings. Only sweeps place themselves."""
-    with exact_mode(), jax.default_device(host()), jax.default_matmul_precision("highest"):
-        yield
 
 
 def place(tree: Any, mesh: Mesh, *, split: bool) -> Any:

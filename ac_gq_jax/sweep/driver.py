@@ -11,17 +11,17 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import NDArray
 
-from ac_gq_jax.engine import Engine, Lane, Snapshot
+from ac_gq_jax.core.bound_rule import BoundRule
+from ac_gq_jax.core.engine import Engine, Numbers, Snapshot
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.jax_tools.pytrees import by_shapes
+from ac_gq_jax.jax_tools.runtime import exact_mode
 from ac_gq_jax.mdp.limits import require_memory
 from ac_gq_jax.mdp.memory import free_memory
-from ac_gq_jax.runtime import exact_mode
 from ac_gq_jax.store.checkpoints import Checkpoints
 from ac_gq_jax.sweep import devices, programs
-from ac_gq_jax.sweep.bound import Bound
 from ac_gq_jax.sweep.measure import measure
 from ac_gq_jax.sweep.progress import Progress
-from ac_gq_jax.tracing import by_shapes
 
 CALL_SECONDS = 1.0  # between two looks at the clock, the progress bar and Ctrl-C
 FIRST_STRIDE = 64  # ticks
@@ -42,8 +42,8 @@ class Job:
     """
 
     engine: Engine
-    referee: Bound
-    lanes: Lane
+    referee: BoundRule
+    lanes: Numbers
     names: NDArray
     stops: NDArray
 
@@ -61,12 +61,12 @@ class Job:
 
 
 @by_shapes
-def _shapes(engine: Engine, lane: Lane, name: Any) -> tuple[Any, Snapshot, Any]:
-    def first(engine: Engine, lane: Lane, name: Any) -> tuple[Any, Snapshot, Any]:
-        state = programs.start(engine, lane, name)
-        return state, engine.snapshot(lane, state), engine.noise(programs.run_key(name, 0), name[0])
+def _shapes(engine: Engine, numbers: Numbers, name: Any) -> tuple[Any, Snapshot, Any]:
+    def first(engine: Engine, numbers: Numbers, name: Any) -> tuple[Any, Snapshot, Any]:
+        state = programs.start(engine, numbers, name)
+        return state, engine.snapshot(numbers, state), engine.noise(programs.run_key(name, 0), name[0])
 
-    return jax.eval_shape(first, engine, lane, name)
+    return jax.eval_shape(first, engine, numbers, name)
 
 
 def run_jobs(jobs: Sequence[Job], checkpoints: Checkpoints, title: str) -> Iterator[Arrays]:

@@ -9,16 +9,16 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ac_gq_jax.engine import Engine, Lane, cast
+from ac_gq_jax.core.bound_rule import BoundRule
+from ac_gq_jax.core.engine import Engine, Numbers
+from ac_gq_jax.core.general_settings import MAX_HORIZON
+from ac_gq_jax.core.samplers import make_law, make_sampler
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.sweep.bound import Bound
+from ac_gq_jax.jax_tools.pytrees import by_shapes, cast
 from ac_gq_jax.sweep.driver import Job
-from ac_gq_jax.sweep.plain import Mean, NoDraws, Plain
 from ac_gq_jax.sweep.plan import Cell
-from ac_gq_jax.sweep.samplers import make_law, make_sampler
-from ac_gq_jax.sweep.settings import MAX_HORIZON
-from ac_gq_jax.sweep.strata import strata
-from ac_gq_jax.tracing import by_shapes
+from ac_gq_jax.sweep.record_schedule import strata
+from ac_gq_jax.sweep.vectorised import Mean, NoDraws, Plain
 
 
 class Work(NamedTuple):
@@ -33,7 +33,7 @@ def make_jobs(cells: Sequence[Cell], first_seeds: Sequence[int]) -> list[Work]:
     """Return the jobs for each cell's seeds, from its first one that is still wanted."""
     groups: dict[Any, list[tuple[int, int]]] = defaultdict(list)
     for index, (cell, first) in enumerate(zip(cells, first_seeds, strict=True)):
-        key = id(cell.bound), tuple(cell.lane), cell.settings["horizon"], cell.settings["records"]
+        key = id(cell.bound), tuple(cell.numbers), cell.settings["horizon"], cell.settings["records"]
         groups[key] += [(index, seed) for seed in range(first, cell.settings["seeds"])]
     engines, works = make_engines(cells), []
     for runs in filter(None, groups.values()):
@@ -43,7 +43,9 @@ def make_jobs(cells: Sequence[Cell], first_seeds: Sequence[int]) -> list[Work]:
         stops = cell.bound.rule._hooks.clock.ticks(cell.bound.settings, np.append(schedule(cell)[0], float(horizon)))
         if stops[-1] > MAX_HORIZON:
             raise InputError(f"A run may draw {MAX_HORIZON:.0e} samples. Lower --horizons or the batch sizes.")
-        lanes = cast({name: np.array([cells[i].lane[name] for i in members]) for name in cell.lane}, settings["dtype"])
+        lanes = cast(
+            {name: np.array([cells[i].numbers[name] for i in members]) for name in cell.numbers}, settings["dtype"]
+        )
         names = np.column_stack([np.full(len(seeds), settings["seed"]), seeds]).astype(np.uint32)
         works.append(
             Work(
@@ -56,11 +58,11 @@ def make_jobs(cells: Sequence[Cell], first_seeds: Sequence[int]) -> list[Work]:
 def error_names(cell: Cell) -> list[str]:
     """Return the names of a rule's errors."""
 
-    def first(bound: Bound, lane: Lane) -> dict[str, Any]:
-        task = bound.task(lane)
+    def first(bound: BoundRule, numbers: Numbers) -> dict[str, Any]:
+        task = bound.task(numbers)
         return bound.errors(task, bound.view(task, bound.start(task, jax.random.key(0))))
 
-    return list(jax.eval_shape(first, cell.bound, cell.lane))
+    return list(jax.eval_shape(first, cell.bound, cell.numbers))
 
 
 def schedule(cell: Cell) -> tuple[NDArray, NDArray]:
@@ -102,23 +104,23 @@ def _padded_alike(cells: list[Cell]) -> list[Any]:
 def _sampler(cell: Cell) -> Any:
     hooks, sampling = cell.bound.rule._hooks, cell.settings["sampling"]
     if sampling != "mean":
-        return make_sampler(cell.bound, cell.lane, sampling)
-    own = make_sampler(cell.bound, cell.lane, "iid") if hooks.sampler else None
+        return make_sampler(cell.bound, cell.numbers, sampling)
+    own = make_sampler(cell.bound, cell.numbers, "iid") if hooks.sampler else None
     return NoDraws(own, bool(own or cell.bound.rule.policy))
 
 
 def _engine(cell: Cell, sampler: Any) -> Engine:
     dtype, hooks = cell.settings["dtype"], cell.bound.rule._hooks
     bound = replace(cell.bound, shared=cast(cell.bound.shared, dtype))
-    traits = _entries(cell.bound, cell.lane), all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(bound))
+    traits = _entries(cell.bound, cell.numbers), all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(bound))
     if isinstance(sampler, NoDraws):
-        law: Any = None if hooks.mean else cast(make_law(cell.bound, cell.lane, "iid"), dtype)
+        law: Any = None if hooks.mean else cast(make_law(cell.bound, cell.numbers, "iid"), dtype)
         return Mean(bound, cast(sampler, dtype), *traits, law)
     sampler = sampler.cast(dtype)
     return hooks.engine(bound, sampler) if hooks.engine else Plain(bound, sampler, *traits)
 
 
 @by_shapes
-def _entries(bound: Bound, lane: Lane) -> int:
-    params = bound.param_shapes(lane)
+def _entries(bound: BoundRule, numbers: Numbers) -> int:
+    params = bound.param_shapes(numbers)
     return max((leaf.size for leaf in jax.tree.leaves(bound.stepped(params))), default=1)

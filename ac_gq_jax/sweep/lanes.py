@@ -12,9 +12,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from ac_gq_jax.engine import Lane, State, at_tick
+from ac_gq_jax.core.engine import Numbers, at_tick
+from ac_gq_jax.jax_tools.jaxprs import Operation, Trace, trace
+from ac_gq_jax.jax_tools.pytrees import Tree
 from ac_gq_jax.sweep.lane_shortcuts import Value, as_table, shortcut
-from ac_gq_jax.tracing import Operation, Trace, trace
 
 MIN_RUNS = 24  # LLVM unrolls a shorter loop over runs, instead of vectorising it. Multiples of 8 fill its vectors
 MAX_ENTRIES = 32  # past this, the loops over an array's own entries vectorise, and whole rows are the cheaper look-up
@@ -41,20 +42,20 @@ Shared = TypeVar("Shared", bound=Tables)
 
 
 def run_steps(
-    step: Callable[[Shared, Lane, State, PyTree, Array], State],
+    step: Callable[[Shared, Numbers, Tree, PyTree, Array], Tree],
     shared: Shared,
-    lanes: Lane,
-    states: State,
+    lanes: Numbers,
+    states: Tree,
     noise: PyTree,
     first: Array,
     end: Array,
-) -> State:
+) -> Tree:
     """Loop over step(shared, lane, state, noise, tick). As under `vmap`, the runs come and go on the first axis."""
     one = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), (lanes, states, noise))
     traced = trace(step, shared, *one[:2], jax.eval_shape(at_tick, one[2], first), first)
 
-    def alone(lane: Lane, state: State, noise: PyTree) -> State:
-        return jax.lax.fori_loop(first, end, lambda t, now: step(shared, lane, now, at_tick(noise, t), t), state)
+    def alone(numbers: Numbers, state: Tree, noise: PyTree) -> Tree:
+        return jax.lax.fori_loop(first, end, lambda t, now: step(shared, numbers, now, at_tick(noise, t), t), state)
 
     # A print, an io_callback or a write to a ref must happen at every step, and in its order.
     if any(operation.has_effects for operation in traced.operations):
@@ -64,7 +65,7 @@ def run_steps(
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), states)
 
 
-def _loop(traced: Trace, shared: Tables, lanes: Lane, states: State, noise: PyTree, first: Array, end: Array) -> State:
+def _loop(traced: Trace, shared: Tables, lanes: Numbers, states: Tree, noise: PyTree, first: Array, end: Array) -> Tree:
     """Replay a step's trace at every tick. The runs come and go on the last axis."""
 
     def given(place: int, tree: PyTree, by_run: bool) -> dict[int, Value]:
@@ -77,7 +78,7 @@ def _loop(traced: Trace, shared: Tables, lanes: Lane, states: State, noise: PyTr
     for number in {one.inputs[0] for one in varying if one.primitive is jax.lax.dynamic_slice_p} & set(fixed):
         fixed[number] = as_table(fixed[number], finite=shared.finite and number in tables)
 
-    def body(tick: Array, now: State) -> State:
+    def body(tick: Array, now: Tree) -> Tree:
         values = fixed | given(2, now, True) | given(3, at_tick(noise, tick), True) | given(4, tick, False)
         _evaluate(varying, values)
         return jax.tree.map(lambda n, old: jnp.broadcast_to(values[n].widened(), old.shape), traced.results, now)

@@ -7,14 +7,15 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ac_gq_jax.engine import Lane, cast
-from ac_gq_jax.runtime import BATCHED_WORK, cpu_options
-from ac_gq_jax.sweep.bound import Bound
+from ac_gq_jax.core.bound_rule import BoundRule
+from ac_gq_jax.core.engine import Numbers
+from ac_gq_jax.jax_tools.jaxprs import largest_array, solve_work
+from ac_gq_jax.jax_tools.pytrees import by_shapes, cast
+from ac_gq_jax.jax_tools.runtime import BATCHED_WORK, cpu_options
 from ac_gq_jax.sweep.devices import host
-from ac_gq_jax.tracing import by_shapes, work
 
 
-def measure(referee: Bound, lanes: Lane, views: Any, *, final: bool = False) -> dict[str, NDArray]:
+def measure(referee: BoundRule, lanes: Numbers, views: Any, *, final: bool = False) -> dict[str, NDArray]:
     """Return `error.NAME` and `measure.NAME`, or `outcome.NAME` if `final`, of views stacked by run and by record."""
     runs, records = jax.tree.leaves(views)[0].shape[:2]
     by_item = (
@@ -37,29 +38,29 @@ def measure(referee: Bound, lanes: Lane, views: Any, *, final: bool = False) -> 
     }
 
 
-def measured_shapes(referee: Bound, lanes: Lane, view: Any) -> dict[str, dict[str, Any]]:
+def measured_shapes(referee: BoundRule, lanes: Numbers, view: Any) -> dict[str, dict[str, Any]]:
     """Return the shapes of one view's errors, measures and outcome, by kind and name."""
-    lane = jax.tree.map(lambda leaf: leaf[0], _visible(referee, lanes))
+    numbers = jax.tree.map(lambda leaf: leaf[0], _visible(referee, lanes))
     return _survey(
-        referee, *cast((lane, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), view)), np.float64)
+        referee, *cast((numbers, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), view)), np.float64)
     )[0]
 
 
-def _visible(referee: Bound, lanes: Lane) -> Lane:
+def _visible(referee: BoundRule, lanes: Numbers) -> Numbers:
     """Without the step sizes and the radius, more jobs share a program."""
-    return {name: lanes[name] for name in (*referee.program.by_lane, "horizon")}
+    return {name: lanes[name] for name in (*referee.program.own_numbers, "horizon")}
 
 
 @by_shapes
-def _survey(referee: Bound, lane: Lane, view: Any) -> tuple[dict[str, dict[str, Any]], list[int]]:
-    traces = [jax.make_jaxpr(one, return_shape=True)(referee, lane, view) for one in (_record, _outcome)]
-    return traces[0][1] | traces[1][1], [work(closed.jaxpr) for closed, _ in traces]
+def _survey(referee: BoundRule, numbers: Numbers, view: Any) -> tuple[dict[str, dict[str, Any]], list[int]]:
+    traces = [jax.make_jaxpr(one, return_shape=True)(referee, numbers, view) for one in (_record, _outcome)]
+    return traces[0][1] | traces[1][1], [max(solve_work(one.jaxpr), largest_array(one.jaxpr)) for one, _ in traces]
 
 
 # Under `jit`, the survey and the batches share one trace.
-_record, _outcome = jax.jit(Bound.record), jax.jit(Bound.outcome)
+_record, _outcome = jax.jit(BoundRule.record), jax.jit(BoundRule.outcome)
 
 
 @partial(jax.jit, static_argnums=3, compiler_options=cpu_options())
-def _measure(referee: Bound, lanes: Lane, views: Any, final: bool) -> dict[str, dict[str, jax.Array]]:
+def _measure(referee: BoundRule, lanes: Numbers, views: Any, final: bool) -> dict[str, dict[str, jax.Array]]:
     return jax.vmap(_outcome if final else _record, (None, 0, 0))(referee, lanes, views)

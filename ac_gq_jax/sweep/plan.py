@@ -6,20 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
-from ac_gq_jax.engine import Lane
+from ac_gq_jax.core import validation as checks
+from ac_gq_jax.core.bound_rule import BoundRule, Program
+from ac_gq_jax.core.engine import Numbers
+from ac_gq_jax.core.general_settings import FALLBACKS, MAX_RUNS, RUN, YIELDING, worded
+from ac_gq_jax.core.models import Model, label, make_model
+from ac_gq_jax.core.rule import Rule, Task
+from ac_gq_jax.core.settings import Option, Values, as_option, parse_settings
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.jax_tools.pytrees import fingerprint
 from ac_gq_jax.mdp.targets import live_pairs
-from ac_gq_jax.rule import Rule, Task
-from ac_gq_jax.setting import Option, Values, as_option, parse_settings
-from ac_gq_jax.store.files import digest
-from ac_gq_jax.sweep import checks
-from ac_gq_jax.sweep.bound import Bound, Program
 from ac_gq_jax.sweep.grid import Grid
-from ac_gq_jax.sweep.models import Model, label, make_model
-from ac_gq_jax.sweep.settings import FALLBACKS, MAX_RUNS, RUN, YIELDING, worded
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +27,13 @@ class Cell:
 
     settings: Values
     model: Model
-    bound: Bound
-    lane: Lane
+    bound: BoundRule
+    numbers: Numbers
 
     def task(self) -> Task:
         """Return the task on the host, as `prepare` sees it."""
-        own = self.bound.settings | {name: self.lane[name] for name in self.bound.program.by_lane}
-        return self.bound.shared._replace(settings=own, horizon=self.lane["horizon"])
+        own = self.bound.settings | {name: self.numbers[name] for name in self.bound.program.own_numbers}
+        return self.bound.shared._replace(settings=own, horizon=self.numbers["horizon"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,27 +120,20 @@ def bind_cells(rule: Rule, code: str | None, settings: list[Values], models: lis
     settings = [_resolve(one, model) for one, model in zip(settings, models, strict=True)]
     derive = rule._hooks.derive
     derived = derive(settings) if derive else [{}] * len(settings)
-    prepared: dict[Any, Bound] = {}
-    bounds: dict[Any, Bound] = {}
+    prepared: dict[Any, BoundRule] = {}
+    bounds: dict[Any, BoundRule] = {}
     inspector, cells = checks.Inspector(), []
     for given, more, model in zip(settings, derived, models, strict=True):
         one, roles = given | more, own | {name: "static" for name in more if name not in own and name not in RUN}
         by_role = {role: {k: one[k] for k in roles if roles[k] == role} for role in ("lane", "job", "static")}
-        lane = _lane(one, by_role["lane"])
+        numbers = _numbers(one, by_role["lane"])
         if (key := (model, *(one[name] for name in roles))) not in prepared:
             bound = _bind(rule._hooks.specialise(one) if rule._hooks.specialise else rule, code, model, by_role)
-            bound = bound if code else inspector.identify(bound, lane, one["sampling"])
+            bound = bound if code else inspector.identify(bound, numbers, one["sampling"])
             same = (model, bound.program, *by_role["job"].values(), fingerprint(bound.shared.solved))
             prepared[key] = bounds.setdefault(same, bound)
-        cells.append(Cell(more | given, model, prepared[key], lane))
+        cells.append(Cell(more | given, model, prepared[key], numbers))
     return cells
-
-
-def fingerprint(tree: Any) -> str:
-    """Return a name for the contents of a pytree of arrays."""
-    leaves = jax.tree.leaves_with_path(tree)
-    layout = [(jax.tree_util.keystr(path), leaf.shape, leaf.dtype.str) for path, leaf in leaves]
-    return digest(repr(layout), *(leaf.tobytes() for _, leaf in leaves))
 
 
 def _by_label(sources: tuple) -> dict[str, Any]:
@@ -178,24 +170,24 @@ def _resolve(settings: Values, model: Model) -> Values:
     return settings | {name: value(seen) for name, value in settings.items() if callable(value)}
 
 
-def _lane(settings: Values, own: Values) -> Lane:
+def _numbers(settings: Values, own: Values) -> Numbers:
     horizon = settings["horizon"]
-    lane = {step: settings[step] * horizon ** -settings[f"{step}_power"] for step in ("alpha", "beta")}
+    numbers = {step: settings[step] * horizon ** -settings[f"{step}_power"] for step in ("alpha", "beta")}
     # A decay of 0 and an infinite radius are left out, so that the step does not pay for them.
     idle = {"alpha_decay": 0, "beta_decay": 0, "radius": math.inf}
-    lane |= {name: settings[name] for name, nothing in idle.items() if settings.get(name, nothing) != nothing}
-    return {name: np.float64(value) for name, value in (lane | own).items()} | {"horizon": np.int64(horizon)}
+    numbers |= {name: settings[name] for name, nothing in idle.items() if settings.get(name, nothing) != nothing}
+    return {name: np.float64(value) for name, value in (numbers | own).items()} | {"horizon": np.int64(horizon)}
 
 
-def _bind(rule: Rule, code: str | None, model: Model, by_role: dict[str, Values]) -> Bound:
+def _bind(rule: Rule, code: str | None, model: Model, by_role: dict[str, Values]) -> BoundRule:
     # Names are static in a pytree, and would make two MDPs of one size compile apart.
     mdp = replace(model.mdp, state_names=None, action_names=None)
     job: Any = {name: np.float64(value) for name, value in by_role["job"].items() if value is not None}
-    numbers: Any = np.float64(model.gamma), model.law, job, np.float64(0)
-    task = Task(mdp, mdp.features * live_pairs(mdp)[..., None] if model.masked else mdp.features, *numbers)
+    scalars: Any = np.float64(model.gamma), model.law, job, np.float64(0)
+    task = Task(mdp, mdp.features * live_pairs(mdp)[..., None] if model.masked else mdp.features, *scalars)
     solved = checks.prepare(rule, task._replace(settings=by_role["static"] | by_role["job"] | by_role["lane"]))
     program = Program(rule, code or "", tuple(by_role["static"].items()), tuple(by_role["lane"]))
-    return Bound(task._replace(solved=solved), program)
+    return BoundRule(task._replace(solved=solved), program)
 
 
 def _notes(rule: Rule, cells: list[Cell]) -> list[str]:

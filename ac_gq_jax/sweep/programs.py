@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array
 
-from ac_gq_jax.engine import BLOCK, Engine, Lane, at_tick, when
-from ac_gq_jax.runtime import cpu_options
-from ac_gq_jax.streams import fold_in
+from ac_gq_jax.core.engine import BLOCK, Engine, Numbers, at_tick
+from ac_gq_jax.jax_tools.pytrees import when
+from ac_gq_jax.jax_tools.runtime import cpu_options
+from ac_gq_jax.jax_tools.streams import fold_in
 
 STOPS = 64  # snapshots that one call can return
 START_STREAM, STEP_STREAM = 0, 1
@@ -22,15 +23,15 @@ def run_key(name: Array, stream: int) -> Array:
     return fold_in(fold_in(jax.random.key(name[0], impl="threefry2x32"), name[1]), stream)
 
 
-def start(engine: Engine, lane: Lane, name: Array) -> Any:
+def start(engine: Engine, numbers: Numbers, name: Array) -> Any:
     """Return one run's first state."""
-    return engine.start(lane, run_key(name, START_STREAM), run_key(name, STEP_STREAM))
+    return engine.start(numbers, run_key(name, START_STREAM), run_key(name, STEP_STREAM))
 
 
 def advance(
     any_lane: Callable,
     engine: Engine,
-    lane: Lane,
+    numbers: Numbers,
     name: Array,
     state: Any,
     tick: Array,
@@ -48,26 +49,28 @@ def advance(
             tick, state = current
             block = tick // BLOCK
             noise, end = engine.noise(key, block), jnp.minimum((block + 1) * BLOCK, stops[index])
-            state = _run_ticks(engine, lane, noise, tick, end, state, any_lane)
+            state = _run_ticks(engine, numbers, noise, tick, end, state, any_lane)
             return end, when(end % BLOCK == 0, engine.refresh, state)
 
         tick, state = jax.lax.while_loop(lambda current: current[0] < stops[index], through_block, carry[:2])
-        taken = engine.snapshot(lane, state)
+        taken = engine.snapshot(numbers, state)
         return tick, state, jax.tree.map(lambda all_, one: all_.at[index].set(one), carry[2], taken)
 
-    shapes = jax.eval_shape(engine.snapshot, lane, state)
+    shapes = jax.eval_shape(engine.snapshot, numbers, state)
     empty = jax.tree.map(lambda leaf: jnp.zeros((STOPS, *leaf.shape), leaf.dtype), shapes)
     return jax.lax.fori_loop(0, count, to_stop, (tick, state, empty))[1:]
 
 
-def _run_ticks(engine: Engine, lane: Lane, noise: Any, tick: Array, end: Array, state: Any, any_lane: Callable) -> Any:
+def _run_ticks(
+    engine: Engine, numbers: Numbers, noise: Any, tick: Array, end: Array, state: Any, any_lane: Callable
+) -> Any:
     """Step from `tick` to `end`, leaving the inner loop whenever some run of the batch must settle."""
     if engine.is_due(state) is None:
-        return engine.steps(lane, state, noise, tick, end)
+        return engine.steps(numbers, state, noise, tick, end)
 
     def step(current: tuple[Array, Any]) -> tuple[Array, Any]:
         tick, state = current
-        return tick + 1, engine.step(lane, state, at_tick(noise, tick), tick)
+        return tick + 1, engine.step(numbers, state, at_tick(noise, tick), tick)
 
     def can_step(current: tuple[Array, Any]) -> Array:
         due = engine.is_due(current[1])
@@ -75,7 +78,7 @@ def _run_ticks(engine: Engine, lane: Lane, noise: Any, tick: Array, end: Array, 
 
     def stretch(current: tuple[Array, Any]) -> tuple[Array, Any]:
         tick, state = jax.lax.while_loop(can_step, step, current)
-        return tick, when(engine.is_due(state), partial(engine.settle, lane), state)
+        return tick, when(engine.is_due(state), partial(engine.settle, numbers), state)
 
     return jax.lax.while_loop(lambda current: current[0] < end, stretch, (tick, state))[1]
 

@@ -11,10 +11,10 @@ from ac_gq_jax.claims.ac.tabular import CRITIC_RUNS, CriticRun
 from ac_gq_jax.claims.ac.updates import NEW_H_W
 from ac_gq_jax.claims.causes import INVERTED, RARE_ACTIONS, SMALL_GAIN
 from ac_gq_jax.claims.claim import UNSURE_READING, Family, Parts, claim, norm
-from ac_gq_jax.claims.ranges import Instance, Range
-from ac_gq_jax.claims.search import Effort
-from ac_gq_jax.claims.sides import Sides
-from ac_gq_jax.claims.tiny import Plain, Reading
+from ac_gq_jax.search.climber import Effort
+from ac_gq_jax.search.ranges import Instance, Range
+from ac_gq_jax.search.sides import Sides
+from ac_gq_jax.search.small_mdps import Plain, Reading
 
 TWO_STEPS = f"{ASSUMED}; T = 2"
 NEW_C2 = "C₂ has U_f for σ_w in its second term, and τ(τ + 1)/2 for τ(τ − 1)"

@@ -18,9 +18,9 @@ from ac_gq_jax.actor_critic.approximation import worst_approximation_error
 from ac_gq_jax.actor_critic.critic import ACTIVATIONS, Critic, Layers
 from ac_gq_jax.claims.ac.constants import policy_constants
 from ac_gq_jax.claims.claim import UNSURE_READING, Result, assumption, finding
-from ac_gq_jax.claims.program import quick_jit
-from ac_gq_jax.claims.setting import TOO_SLOW, Setting
+from ac_gq_jax.claims.scenario import TOO_SLOW, Scenario
 from ac_gq_jax.mdp import MDP, mixing, q_values, stationary_law
+from ac_gq_jax.search.program import quick_jit
 
 DEFAULT_RADIUS = 30.0
 POLICIES, DRAWS, FIT_STEPS, FIT_PAIRS = 3, 256, 150, 128
@@ -30,17 +30,17 @@ NOT_IMPLIED = "Section 2.5 says that positive policies imply this. They do not, 
 TRIED = f"The constants are the worst of {POLICIES} policies, and others may be worse."
 
 
-def radius_of(on: Setting) -> float:
+def radius_of(on: Scenario) -> float:
     """Return σ_w."""
     return DEFAULT_RADIUS if on.radius is None else on.radius
 
 
 @lru_cache(maxsize=1)
-def _critic(on: Setting) -> Critic:
+def _critic(on: Scenario) -> Critic:
     return quick_jit(lambda x: ac.make_critic(jax.random.key(0), x, width=on.width, depth=on.depth))(on.mdp.features)
 
 
-def _thetas(on: Setting) -> NDArray:
+def _thetas(on: Scenario) -> NDArray:
     """Return the uniform policy's θ, and those of some random policies that lean hard on one action."""
     thetas = 5 * np.random.default_rng(0).standard_normal((POLICIES, *on.mdp.available.shape))
     thetas[0] = 0
@@ -48,7 +48,7 @@ def _thetas(on: Setting) -> NDArray:
 
 
 @lru_cache(maxsize=1)
-def _policies(on: Setting) -> tuple[NDArray, NDArray]:
+def _policies(on: Scenario) -> tuple[NDArray, NDArray]:
     """Return the policies of `_thetas`, and their stationary laws."""
 
     def solve(mdp: MDP, theta: Array) -> tuple[Array, Array]:
@@ -58,7 +58,7 @@ def _policies(on: Setting) -> tuple[NDArray, NDArray]:
     return jax.device_get(quick_jit(jax.vmap(solve, (None, 0)))(on.mdp, _thetas(on)))
 
 
-def _smooth_fits(on: Setting) -> tuple[NDArray, NDArray]:
+def _smooth_fits(on: Scenario) -> tuple[NDArray, NDArray]:
     """Return ŵ_θ and its largest error, at five points along a line through θ = 0.
 
     Many weights fit equally well, so we choose: ŵ_θ is where projected gradient descent from w₀ ends, on the squared
@@ -87,12 +87,12 @@ def _smooth_fits(on: Setting) -> tuple[NDArray, NDArray]:
 
 
 @assumption("ac.assumption-2.1", "|r| ≤ r_max", by_construction="every finite MDP has an r_max")
-def assumption_2_1(on: Setting) -> Result:
+def assumption_2_1(on: Scenario) -> Result:
     return finding(math.isfinite(on.r_max), "a reward is not finite", r_max=on.r_max)
 
 
 @assumption("ac.assumption-2.2", "‖x⁽⁰⁾‖ ≤ 1; σ is Lipschitz and smooth; |b_r| ≤ 1; w₀ is i.i.d. N(0, 1)")
-def assumption_2_2(on: Setting) -> Result:
+def assumption_2_2(on: Scenario) -> Result:
     critic, grid = _critic(on), np.linspace(-8, 8, 1601)
     slopes = np.gradient(np.asarray(ACTIVATIONS[critic.activation](jnp.asarray(grid))), grid)
     L_sigma, H_sigma = np.abs(slopes).max(), np.abs(np.gradient(slopes, grid)).max()
@@ -109,7 +109,7 @@ def assumption_2_2(on: Setting) -> Result:
 
 
 @assumption("ac.assumption-2.3", "at w₀, each entry of each layer x⁽ᵏ⁾ is Õ(1) in the width m")
-def assumption_2_3(on: Setting) -> Result:
+def assumption_2_3(on: Scenario) -> Result:
     def largest_entry(critic: Critic, width: Array) -> Array:
         # A narrow critic is a corner of a wide one, and the identity as a head reads out a whole layer.
         active = jnp.arange(on.width) < width
@@ -129,7 +129,7 @@ def assumption_2_3(on: Setting) -> Result:
     gap="Lemma C.12 also needs ∇ln π to be Lipschitz, which it is for this actor.",
     note=f"The constants are those of a softmax over a table, tried on {DRAWS} random θ.",
 )
-def assumption_2_4(on: Setting) -> Result:
+def assumption_2_4(on: Scenario) -> Result:
     def slopes(mdp: MDP, logits: Array, pair: Array) -> Array:
         state = replace(ac.make_actor(mdp, floor=on.floor), available=mdp.available[pair[0]][None])
         chance, gradient = jax.value_and_grad(lambda theta: action_law(state, theta, 0)[pair[1]])(logits[None])
@@ -150,7 +150,7 @@ def assumption_2_4(on: Setting) -> Result:
     by_construction="it only defines ε",
     note=f"We estimate ε by fitting within W, for {POLICIES} policies.",
 )
-def assumption_2_5(on: Setting) -> Result:
+def assumption_2_5(on: Scenario) -> Result:
     def worst_error(mdp: MDP, critic: Critic, policies: Array) -> Array:
         targets = jax.vmap(lambda policy: q_values(mdp, policy, on.gamma))(policies)
         table, radius = partial(ac.q_table, critic), jnp.asarray(radius_of(on))
@@ -168,7 +168,7 @@ def assumption_2_5(on: Setting) -> Result:
     gap="Lemma C.18 needs the Hessians bounded on both sides.",
     note="ŵ_θ is a fit by gradient descent, whose differences must converge along one line through θ = 0.",
 )
-def assumption_2_6(on: Setting) -> Result:
+def assumption_2_6(on: Scenario) -> Result:
     w, errors = _smooth_fits(on)
     slope = np.linalg.norm(w[3] - w[1]) / (2 * NUDGE)
     fine, coarse = ((w[2 + k] - 2 * w[2] + w[2 - k]) / (k * NUDGE) ** 2 for k in (1, 2))
@@ -197,7 +197,7 @@ def _jacobian_spectrum(critic: Critic, pairs: NDArray) -> NDArray:
     gap="It fails once weights outnumber pairs, so the width cannot grow on a fixed MDP.",
     note="Checked to first order, at w₀: λ′ is then the Jacobian's smallest singular value.",
 )
-def assumption_2_7(on: Setting) -> Result:
+def assumption_2_7(on: Scenario) -> Result:
     critic, pairs = _critic(on), np.argwhere(on.mdp.available)
     weights = sum(layer.size for layer in critic.initial)
     sizes = {"weights": weights, "pairs": len(pairs)}
@@ -210,7 +210,7 @@ def assumption_2_7(on: Setting) -> Result:
 
 
 @assumption("ac.assumption-2.8", "‖p_t − μ′‖₁ ≤ Cρᵗ for every θ, start and t", gap=NOT_IMPLIED, note=TRIED)
-def assumption_2_8(on: Setting) -> Result:
+def assumption_2_8(on: Scenario) -> Result:
     # With a floor, every policy makes the same moves possible, so all have the same classes and period.
     if obstacle := on.long_run(on.mdp.available)[1]:
         return finding(False, obstacle)
@@ -226,7 +226,7 @@ def assumption_2_8(on: Setting) -> Result:
     gap=f"{NOT_IMPLIED} Lemma C.3 needs the bound on pairs, not states. {UNSURE_READING}",
     note=TRIED,
 )
-def assumption_2_9(on: Setting) -> Result:
+def assumption_2_9(on: Scenario) -> Result:
     recurrent, obstacle = on.long_run(on.mdp.available)
     if recurrent is None:
         return finding(False, obstacle)

@@ -17,9 +17,9 @@ from jaxtyping import Array
 from ac_gq_jax.actor_critic.critic import Critic
 from ac_gq_jax.claims.ac.constants import Assumed, policy_constants
 from ac_gq_jax.claims.claim import norm
-from ac_gq_jax.claims.ranges import Instance
-from ac_gq_jax.claims.tiny import mixing_constants, tiny_mdp
 from ac_gq_jax.mdp.exact import Table, q_values, state_chain, stationary_law
+from ac_gq_jax.search.ranges import Instance
+from ac_gq_jax.search.small_mdps import mixing_constants, tiny_mdp
 
 
 def one_unit_critic(given: Instance) -> Critic:

@@ -14,11 +14,11 @@ from ac_gq_jax.claims.ac import certificate
 from ac_gq_jax.claims.ac.certificate import as_layers
 from ac_gq_jax.claims.ac.constants import Constants
 from ac_gq_jax.claims.claim import Family, norm
-from ac_gq_jax.claims.ranges import Instance, Range
-from ac_gq_jax.claims.search import Effort
-from ac_gq_jax.claims.tiny import distance, in_ball, laws, tiny_mdp
 from ac_gq_jax.mdp.exact import Table, occupancy, q_values, stationary_law
-from ac_gq_jax.mdp.sampling import Transition
+from ac_gq_jax.mdp.sampling.transitions import Transition
+from ac_gq_jax.search.climber import Effort
+from ac_gq_jax.search.ranges import Instance, Range
+from ac_gq_jax.search.small_mdps import distance, in_ball, laws, tiny_mdp
 
 PAIRS = (2, 2)
 ASSUMED = "Assumptions 2.1 to 2.9, with 2.7 on W; w and every ŵ_θ lie in W"

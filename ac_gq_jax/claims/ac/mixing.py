@@ -12,11 +12,11 @@ from ac_gq_jax.claims.ac.instances import ASSUMED, POINTS, Point
 from ac_gq_jax.claims.ac.runs import PATHS, Run
 from ac_gq_jax.claims.causes import MATRIX_NORM
 from ac_gq_jax.claims.claim import Family, Parts, claim, norm
-from ac_gq_jax.claims.ranges import Instance, Range
-from ac_gq_jax.claims.search import Effort
-from ac_gq_jax.claims.sides import Sides
-from ac_gq_jax.claims.tiny import Plain, Reading, contraction, laws, mixing_constants, tiny_mdp
 from ac_gq_jax.mdp import stationary_law
+from ac_gq_jax.search.climber import Effort
+from ac_gq_jax.search.ranges import Instance, Range
+from ac_gq_jax.search.sides import Sides
+from ac_gq_jax.search.small_mdps import Plain, Reading, contraction, laws, mixing_constants, tiny_mdp
 
 TIMES = np.arange(1, 7)
 

@@ -4,7 +4,7 @@ from ac_gq_jax.claims.ac.constants import Constants
 from ac_gq_jax.claims.ac.instances import ASSUMED, POINTS, Point
 from ac_gq_jax.claims.causes import INVERTED, RARE_ACTIONS
 from ac_gq_jax.claims.claim import UNSURE_READING, Parts, claim, norm
-from ac_gq_jax.claims.sides import Sides
+from ac_gq_jax.search.sides import Sides
 
 NEW_MU, NEW_LAMBDA = "μ_min bounds μ(s, a), not only μ′(s)", "λ′_min = λ_min/L_Q²"
 

@@ -15,11 +15,11 @@ from ac_gq_jax.actor_critic.exact import mean_actor_direction
 from ac_gq_jax.claims.ac.constants import Constants
 from ac_gq_jax.claims.ac.instances import POINTS, Point
 from ac_gq_jax.claims.claim import Family, Parts, claim
-from ac_gq_jax.claims.ranges import Instance, Range
-from ac_gq_jax.claims.search import Effort
-from ac_gq_jax.claims.sides import Sides
-from ac_gq_jax.claims.tiny import Plain, Reading, in_ball, laws, tiny_mdp
 from ac_gq_jax.mdp import Transition, occupancy, q_values, stationary_law
+from ac_gq_jax.search.climber import Effort
+from ac_gq_jax.search.ranges import Instance, Range
+from ac_gq_jax.search.sides import Sides
+from ac_gq_jax.search.small_mdps import Plain, Reading, in_ball, laws, tiny_mdp
 
 PAIRS, WIDTH = (3, 2), 3
 ERGODIC = "a unique stationary law"

@@ -16,10 +16,10 @@ from ac_gq_jax.actor_critic import exact, policy, updates
 from ac_gq_jax.claims.ac.certificate import as_layers
 from ac_gq_jax.claims.ac.instances import RANGES, Tiny, instance
 from ac_gq_jax.claims.claim import Family, norm
-from ac_gq_jax.claims.ranges import Instance
-from ac_gq_jax.claims.search import Effort
 from ac_gq_jax.mdp.exact import Table, state_chain
-from ac_gq_jax.mdp.sampling import Transition
+from ac_gq_jax.mdp.sampling.transitions import Transition
+from ac_gq_jax.search.climber import Effort
+from ac_gq_jax.search.ranges import Instance
 
 
 class Averages(NamedTuple):

@@ -15,10 +15,10 @@ from ac_gq_jax.actor_critic import critic_direction, make_linear_critic
 from ac_gq_jax.claims.ac.constants import Assumed, Constants
 from ac_gq_jax.claims.ac.runs import Averages
 from ac_gq_jax.claims.claim import Family
-from ac_gq_jax.claims.ranges import Instance, Range
-from ac_gq_jax.claims.search import Effort
-from ac_gq_jax.claims.tiny import mixing_constants, tiny_mdp
 from ac_gq_jax.mdp import Transition, q_values, stationary_law
+from ac_gq_jax.search.climber import Effort
+from ac_gq_jax.search.ranges import Instance, Range
+from ac_gq_jax.search.small_mdps import mixing_constants, tiny_mdp
 
 HORIZONS = 2.0 ** np.arange(21)
 UPPER = np.triu_indices(3)  # a moment is symmetric, so these entries are enough

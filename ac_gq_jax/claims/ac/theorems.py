@@ -2,13 +2,13 @@
 
 from ac_gq_jax.claims.ac import assumptions
 from ac_gq_jax.claims.claim import UNSURE_READING, Claim, Result
-from ac_gq_jax.claims.setting import Setting
+from ac_gq_jax.claims.scenario import Scenario
 
 SHOWN = ("r_max", "L_pi", "L_log", "epsilon", "regularity", "C", "rho", "mixing_time", "mu_min_states", "mu_min_pairs")
 SCALING = f"The text divides the output by √m twice, and the experiments once. {UNSURE_READING}"
 
 
-def theorem_constants(on: Setting, assumed: Result) -> Result:
+def theorem_constants(on: Scenario, assumed: Result) -> Result:
     run = {"gamma": on.gamma, "radius": assumptions.radius_of(on), "width": on.width, "depth": on.depth}
     return run | {"floor": on.floor} | {name: assumed[name] for name in SHOWN if name in assumed}
 

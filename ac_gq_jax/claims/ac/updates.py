@@ -8,7 +8,7 @@ from ac_gq_jax.claims.ac.instances import ASSUMED, POINTS, Point
 from ac_gq_jax.claims.ac.runs import PATHS, Run
 from ac_gq_jax.claims.causes import HESSIAN
 from ac_gq_jax.claims.claim import Check, Parts, claim, norm
-from ac_gq_jax.claims.sides import Sides
+from ac_gq_jax.search.sides import Sides
 
 NEW_H_W = "H_w bounds the norm of ŵ's Hessians, not only their largest eigenvalue"
 

@@ -8,19 +8,19 @@ from jaxtyping import Array
 
 from ac_gq_jax.claims.claim import Result, assumption, finding
 from ac_gq_jax.claims.gq.constants import policy_constants
-from ac_gq_jax.claims.program import quick_jit
-from ac_gq_jax.claims.setting import TOO_SLOW, Setting
+from ac_gq_jax.claims.scenario import TOO_SLOW, Scenario
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.greedy_gq import make_problem, target_policy
 from ac_gq_jax.mdp import MDP, mixing
 from ac_gq_jax.mdp.exact import sampled_law
 from ac_gq_jax.mdp.span import least_eigenvalue, rank
+from ac_gq_jax.search.program import quick_jit
 
 DRAWS = 256
 
 
 @assumption("gq.assumption-1", "C = E[φφᵀ] is non-singular; λ is its smallest eigenvalue")
-def assumption_1(on: Setting) -> Result:
+def assumption_1(on: Scenario) -> Result:
     recurrent, obstacle = on.long_run(on.mdp.behaviour)
     if recurrent is None:
         return finding(False, f"C is not defined: {obstacle}")
@@ -36,7 +36,7 @@ def assumption_1(on: Setting) -> Result:
 
 
 @assumption("gq.assumption-2", "‖φ‖ ≤ 1")
-def assumption_2(on: Setting) -> Result:
+def assumption_2(on: Scenario) -> Result:
     size = on.feature_norm
     return finding(
         on.unit_features, f"a feature vector has norm {size:.4g}; divide them all by that", largest_norm=size
@@ -54,7 +54,7 @@ def _policy_gradients(mdp: MDP, sigma: Array, thetas: Array, pairs: Array) -> Ar
     "‖∇π‖ ≤ k₁, and ∇π is k₂-Lipschitz",
     note=f"k₁ and k₂ are those of Lemma 1, scaled for features longer than 1, and tried on {DRAWS} random pairs of θ.",
 )
-def assumption_3(on: Setting) -> Result:
+def assumption_3(on: Scenario) -> Result:
     sharpness = on.sigma * np.maximum(on.feature_norm, 1)
     k1, k2 = policy_constants(sharpness)
     if not np.isfinite(k2):
@@ -74,7 +74,7 @@ def assumption_3(on: Setting) -> Result:
     "d_TV(Pᵗ(s, ·), μ) ≤ mρᵗ for every state s and t > 0",
     note="The distance at least halves in every mixing time, which gives m and ρ.",
 )
-def assumption_4(on: Setting) -> Result:
+def assumption_4(on: Scenario) -> Result:
     if obstacle := on.long_run(on.mdp.behaviour)[1]:
         return finding(False, obstacle)
     rate, time = mixing(on.mdp, on.mdp.behaviour)

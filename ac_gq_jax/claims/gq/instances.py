@@ -10,13 +10,13 @@ from jaxtyping import Array, ArrayLike
 
 from ac_gq_jax.claims.claim import Family, norm
 from ac_gq_jax.claims.gq.constants import Constants
-from ac_gq_jax.claims.ranges import Instance, Range
-from ac_gq_jax.claims.search import Effort
-from ac_gq_jax.claims.tiny import distance, in_ball, laws, mixing_constants, tiny_mdp
 from ac_gq_jax.greedy_gq import equations, exact
 from ac_gq_jax.greedy_gq.equations import Problem, Weights
 from ac_gq_jax.mdp.exact import state_chain, stationary_law
-from ac_gq_jax.mdp.sampling import Transition
+from ac_gq_jax.mdp.sampling.transitions import Transition
+from ac_gq_jax.search.climber import Effort
+from ac_gq_jax.search.ranges import Instance, Range
+from ac_gq_jax.search.small_mdps import distance, in_ball, laws, mixing_constants, tiny_mdp
 
 SMALLEST_EIGENVALUE = 1e-4  # below it, rounding in C⁻¹ could pass for a violation
 ON_THE_BALL = 1 + 1e-9

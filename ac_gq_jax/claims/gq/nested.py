@@ -10,8 +10,8 @@ from ac_gq_jax.claims.gq.noisy import NOISY_NESTED_RUNS, NoisyNestedRun
 from ac_gq_jax.claims.gq.runs import NESTED_RUNS, NestedRun
 from ac_gq_jax.claims.gq.smoothness import NEW_K, ON_BALL
 from ac_gq_jax.claims.gq.tracking import ROOMY, roomy
-from ac_gq_jax.claims.sides import Sides
 from ac_gq_jax.greedy_gq import objective
+from ac_gq_jax.search.sides import Sides
 
 Nested = NestedRun | NoisyNestedRun
 

@@ -15,10 +15,10 @@ from ac_gq_jax.claims.claim import Family
 from ac_gq_jax.claims.gq.constants import RunConstants
 from ac_gq_jax.claims.gq.instances import Tiny, instance, problem_ranges, view
 from ac_gq_jax.claims.gq.runs import BATCHED_STEPS, STEPS, Outer
-from ac_gq_jax.claims.ranges import Instance, Range
-from ac_gq_jax.claims.search import Effort
 from ac_gq_jax.greedy_gq import equations
 from ac_gq_jax.greedy_gq.equations import Weights
+from ac_gq_jax.search.climber import Effort
+from ac_gq_jax.search.ranges import Instance, Range
 
 DOUBLINGS = 36  # T is so long that only noise is left. A shorter run would draw the climbers to its start
 

@@ -9,8 +9,8 @@ from jaxtyping import Array
 from ac_gq_jax.claims.claim import UNSURE_READING, Parts, claim
 from ac_gq_jax.claims.gq.constants import Constants
 from ac_gq_jax.claims.gq.instances import IDENTITIES, POINTS, Point, Tiny
-from ac_gq_jax.claims.sides import Sides
 from ac_gq_jax.greedy_gq import equations, exact
+from ac_gq_jax.search.sides import Sides
 
 
 def _mean(x: Tiny, pairs: Array, values: Array) -> Array:

@@ -12,12 +12,12 @@ from jaxtyping import Array
 from ac_gq_jax.claims.claim import Family
 from ac_gq_jax.claims.gq.constants import RunConstants
 from ac_gq_jax.claims.gq.instances import Tiny, instance, problem_ranges, view
-from ac_gq_jax.claims.ranges import Instance, Range
-from ac_gq_jax.claims.search import Effort
 from ac_gq_jax.greedy_gq import equations, exact
 from ac_gq_jax.greedy_gq.equations import Weights
-from ac_gq_jax.mdp.sampling import Transition
-from ac_gq_jax.projection import project
+from ac_gq_jax.jax_tools.projection import project
+from ac_gq_jax.mdp.sampling.transitions import Transition
+from ac_gq_jax.search.climber import Effort
+from ac_gq_jax.search.ranges import Instance, Range
 
 SHORT, LONG, OUTER = 5, 1024, 256
 

@@ -7,7 +7,7 @@ from ac_gq_jax.claims.claim import Parts, claim, norm
 from ac_gq_jax.claims.gq.constants import Constants, RunConstants
 from ac_gq_jax.claims.gq.instances import POINTS, Point
 from ac_gq_jax.claims.gq.runs import PATHS, Run
-from ac_gq_jax.claims.sides import Sides
+from ac_gq_jax.search.sides import Sides
 
 ON_BALL = "Assumptions 1 to 3; ‖θ‖ ≤ R"
 NEW_K = "K = 2k₃, which is the printed K plus 2Λ"

@@ -14,10 +14,10 @@ from jaxtyping import Array
 from ac_gq_jax.claims.claim import Result, norm
 from ac_gq_jax.claims.gq.instances import Tiny
 from ac_gq_jax.claims.gq.runs import NestedRun
-from ac_gq_jax.claims.program import quick_jit
-from ac_gq_jax.claims.ranges import Instance
 from ac_gq_jax.greedy_gq import equations, exact
 from ac_gq_jax.greedy_gq.equations import Weights
+from ac_gq_jax.search.program import quick_jit
+from ac_gq_jax.search.ranges import Instance
 
 HORIZONS = (100, 10_000)
 STALLED = 0.9  # of X at the first horizon. Either theorem promises a fall to about a tenth, or less

@@ -10,7 +10,7 @@ from ac_gq_jax.claims.gq import assumptions, stalls
 from ac_gq_jax.claims.gq.constants import Constants
 from ac_gq_jax.claims.gq.nested import FRESH
 from ac_gq_jax.claims.gq.tracking import ROOMY, STEP_GAP
-from ac_gq_jax.claims.setting import Setting
+from ac_gq_jax.claims.scenario import Scenario
 
 NEEDS = (assumptions.assumption_1, assumptions.assumption_2, assumptions.assumption_3, assumptions.assumption_4)
 SHARED = "eq-3 lemma-1 lemma-2 eq-13 eq-14 eq-16 lemma-3 eq-18 eq-19 eq-21"
@@ -29,7 +29,7 @@ NESTED_PROOF: dict[str, Any] = {
 SMALL_STEPS = "The experiments' α/β is far above what the proof allows: `--mdp` prints that limit."
 
 
-def _constants(on: Setting, assumed: Result) -> tuple[Result, Constants, Constants]:
+def _constants(on: Scenario, assumed: Result) -> tuple[Result, Constants, Constants]:
     """Return what both theorems share, and the constants as printed and as corrected.
 
     The proofs need a finite radius. Without one we take the largest size that a value can have.
@@ -45,12 +45,12 @@ def _constants(on: Setting, assumed: Result) -> tuple[Result, Constants, Constan
     return shared | {"K_printed": printed.K, "K_corrected": corrected.K}, printed, corrected
 
 
-def vanilla_constants(on: Setting, assumed: Result) -> Result:
+def vanilla_constants(on: Scenario, assumed: Result) -> Result:
     shared, printed, _ = _constants(on, assumed)
     return shared | {"alpha_over_beta_below": np.minimum(printed.largest_step_ratio(), 1)}
 
 
-def nested_constants(on: Setting, assumed: Result) -> Result:
+def nested_constants(on: Scenario, assumed: Result) -> Result:
     shared, printed, corrected = _constants(on, assumed)
     steps = {"alpha_below_printed": 1 / printed.K, "alpha_below_corrected": 1 / corrected.K}
     return shared | steps | {"beta_below": printed.lam / 4}

@@ -11,7 +11,7 @@ from ac_gq_jax.claims.gq.instances import POINTS, Point
 from ac_gq_jax.claims.gq.noisy import NOISY_RUNS, NoisyRun
 from ac_gq_jax.claims.gq.runs import LONG_RUNS, PATHS, Run
 from ac_gq_jax.claims.gq.smoothness import NEW_BIAS, NEW_K, ON_BALL
-from ac_gq_jax.claims.sides import Sides
+from ac_gq_jax.search.sides import Sides
 
 ROOMY = "the ball holds every ω*(θ_t), and no projection acts"
 ON_PATHS = "Assumptions 1 to 4; projected updates; α ≤ β"

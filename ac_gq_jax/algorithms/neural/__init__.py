@@ -1,0 +1,1 @@
+"""What the rules with a deep critic share."""

@@ -1,0 +1,174 @@
+"""The critic's part of a rule, written plainly: a network, or a table that moves through a kernel.
+
+Its entries are `critic`, `shadow` (of infinite width, under --kernel-gap) and the memory `origin`, where they began.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array
+from numpy.typing import NDArray
+
+from ac_gq_jax.actor_critic.actor import Actor
+from ac_gq_jax.actor_critic.critic import make_critic, q_table
+from ac_gq_jax.actor_critic.kernel import infinite_width_kernels, matrix_root
+from ac_gq_jax.actor_critic.splitting import mean_critic_direction, mean_td_errors
+from ac_gq_jax.actor_critic.updates import critic_direction
+from ac_gq_jax.algorithms.neural.fast_critics import KernelCritic
+from ac_gq_jax.core.rule import Params, Sample, Task
+from ac_gq_jax.errors import InputError
+from ac_gq_jax.jax_tools.projection import reaches_sphere, shrinkage, squared_norm
+from ac_gq_jax.mdp.exact import Table, q_values
+
+MAX_KERNEL_PAIRS = 5000
+MAX_WEIGHTS = 2**28
+
+
+class Solved(NamedTuple):
+    actor: Actor
+    kernel: KernelCritic | None  # of a linear critic, or of infinite width
+
+
+class KernelWeights(NamedTuple):
+    """A critic that is linear in its weights, by pair. Its weights are w₀ + Σ pushes·∇Q."""
+
+    q: Array
+    pushes: Array
+
+
+def count_weights(task: Task, depth: Any, width: Any) -> Any:
+    return task.features.shape[-1] * width + (depth - 1) * width**2
+
+
+def kernels(task: Task) -> tuple[NDArray, NDArray]:
+    """Return the covariance of the first table, and ∇Q∇Qᵀ, at infinite width."""
+    if task.settings["critic"] == "network":
+        return infinite_width_kernels(
+            task.features, depth=task.settings["depth"], activation=task.settings["activation"]
+        )
+    inputs = np.reshape(task.features, (task.mdp.available.size, -1))
+    return np.zeros((len(inputs), 1)), inputs @ inputs.T
+
+
+def prepare(task: Task) -> Solved:
+    settings, available, kernel = task.settings, task.mdp.available, None
+    if settings["size"] is None or settings["kernel_gap"]:
+        if available.size > MAX_KERNEL_PAIRS:
+            raise InputError(
+                f"A linear or infinite-width critic takes at most {MAX_KERNEL_PAIRS:,} state-action pairs, and this "
+                f"MDP has {available.size:,}. Use a network critic of finite width, without --kernel-gap."
+            )
+        covariance, tangent = kernels(task)
+        kernel = KernelCritic(tangent, matrix_root(covariance) if settings["critic"] == "network" else covariance)  # type: ignore[arg-type]
+    if (
+        settings["width"] < math.inf
+        and (weights := count_weights(task, settings["depth"], settings["width"])) > MAX_WEIGHTS
+    ):
+        raise InputError(f"The critic would have {weights:,} weights; the limit is {MAX_WEIGHTS:,}. Lower --widths.")
+    return Solved(Actor(available, settings["floor"], np.zeros(available.shape)), kernel)
+
+
+def start(task: Task, key: Array) -> Params:
+    settings = task.settings
+    if size := settings["size"] or settings["drawn"]:
+        shape = {name: settings[name] for name in ("width", "depth", "activation", "scaling")}
+        critic: Any = make_critic(key, task.features, max_width=size, **shape)
+        origin, weights, q = replace(critic, inputs=None), critic.initial, q_table(critic, critic.initial).reshape(-1)
+    else:
+        q = task.solved.kernel.start(key, None).q
+    if settings["size"] is None:
+        origin, weights = None, KernelWeights(q, jnp.zeros_like(q))
+    shadow = KernelWeights(q, jnp.zeros_like(q)) if settings["kernel_gap"] else None
+    return {"critic": weights, "shadow": shadow, "origin": {"network": origin, "q": q}}
+
+
+def _network(task: Task, params: Params) -> Any:
+    return replace(params["origin"]["network"], inputs=task.features)
+
+
+def table(task: Task, params: Params, entry: str = "critic") -> Table:
+    """Return Q for every pair."""
+    if isinstance(params[entry], KernelWeights):
+        return params[entry].q.reshape(task.law.shape)
+    return q_table(_network(task, params), params[entry])
+
+
+def _each(params: Params, of_network: Any, of_values: Any) -> Params:
+    present = (entry for entry in ("critic", "shadow") if params[entry] is not None)
+    return params | {
+        entry: (of_values if isinstance(params[entry], KernelWeights) else of_network)(entry) for entry in present
+    }
+
+
+def _without_actor(params: Params) -> Params:
+    return {entry: params[entry] for entry in ("critic", "shadow", "origin")}
+
+
+def update(task: Task, params: Params, sample: Sample) -> Params:
+    """Return f = δ∇Q (Eq 15)."""
+
+    def through_kernel(entry: str) -> KernelWeights:
+        q, pair = table(task, params, entry), sample.state * task.mdp.actions + sample.action
+        delta = sample.reward + task.gamma * q[sample.next_state, sample.next_action] - q[sample.state, sample.action]
+        return KernelWeights(delta * task.solved.kernel.kernel[pair], delta * (jnp.arange(q.size) == pair))
+
+    def by_gradient(entry: str) -> Any:
+        return critic_direction(_network(task, params), params[entry], sample, task.gamma)
+
+    return _each(_without_actor(params), by_gradient, through_kernel)
+
+
+def mean(task: Task, params: Params, policy: Table) -> Params:
+    """Return f̄ (Eq 16)."""
+    truth = {"q_star": q_values(task.mdp, policy, task.gamma), "gamma": task.gamma}
+
+    def through_kernel(entry: str) -> KernelWeights:
+        pushes = mean_td_errors(task.mdp, policy, table(task, params, entry), **truth).reshape(-1)
+        return KernelWeights(task.solved.kernel.kernel @ pushes, pushes)
+
+    def by_gradient(entry: str) -> Any:
+        return mean_critic_direction(task.mdp, policy, _network(task, params), params[entry], **truth)
+
+    return _each(_without_actor(params), by_gradient, through_kernel)
+
+
+def _centre(params: Params, entry: str) -> Any:
+    q = params["origin"]["q"]
+    return (
+        KernelWeights(q, jnp.zeros_like(q))
+        if isinstance(params[entry], KernelWeights)
+        else params["origin"]["network"].initial
+    )
+
+
+def distance_sq(params: Params, entry: str = "critic") -> Array:
+    """Return ‖w − w₀‖²."""
+    offset = optax.tree.sub(params[entry], _centre(params, entry))
+    return offset.q @ offset.pushes if isinstance(offset, KernelWeights) else squared_norm(offset)
+
+
+def project(task: Task, params: Params, radius: Array) -> tuple[Params, Array]:
+    """Project onto the ball around w₀."""
+
+    def shrink(entry: str) -> Any:
+        scale = shrinkage(distance_sq(params, entry), radius)
+        return jax.tree.map(
+            lambda w, w0: jnp.where(scale < 1, w0 + scale * (w - w0), w), params[entry], _centre(params, entry)
+        )
+
+    return _each(params, shrink, shrink), reaches_sphere(distance_sq(params), radius)
+
+
+def view(task: Task, params: Params) -> Params:
+    q, shadow = table(task, params).reshape(-1), params["shadow"] and params["shadow"].q
+    return {
+        "theta": params["theta"],
+        "q": q,
+        "shadow": shadow,
+        "distance": jnp.sqrt(jnp.maximum(distance_sq(params), 0)),
+    }

@@ -1,0 +1,117 @@
+"""Actor-critic's fast engine: the laws follow the actor by rank-one updates, around any of the fast critics."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ac_gq_jax.actor_critic.actor import Theta, masked_softmax, network_parameters, policy, with_floor
+from ac_gq_jax.actor_critic.updates import update_actor
+from ac_gq_jax.algorithms.neural.fast_critics import KernelCritic
+from ac_gq_jax.algorithms.neural.products import put_row
+from ac_gq_jax.algorithms.neural.sampler import ActorSampler, Laws, Position, split_key
+from ac_gq_jax.core.engine import Engine, Numbers, Snapshot
+from ac_gq_jax.jax_tools.pytrees import STATIC
+
+
+class State(NamedTuple):
+    critic: Any
+    shadow: Any  # an infinite-width critic that is fed the same transitions
+    theta: Theta
+    softmax: Array | None  # of a table
+    laws: Laws
+    position: Position
+    projected: Array  # updates that ended on the sphere, not counting the latest: it may be unsettled
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ActorCritic(Engine):
+    """One tick is one step of the critic. The actor moves at the last of every `inner_steps` ticks.
+
+    `actor_width` is the width of a network actor, or None for a table. A kernel critic starts from the table of the
+    network `origin`, if there is one.
+    """
+
+    critic: Any
+    shadow: KernelCritic | None
+    origin: Any
+    sampler: ActorSampler
+    inner_steps: Array
+    actor_width: int | None = field(metadata=STATIC)
+
+    def start(self, numbers: Numbers, key: Array, step_key: Array) -> State:
+        keys, actor = split_key(key), self.sampler.actor
+        critic, theta = (self.origin or self.critic).start(keys.critic, numbers["width"]), actor.initial
+        if self.origin is not None:
+            critic = self.critic.start_from(self.origin.table(critic))
+        if self.actor_width is not None:
+            theta = network_parameters(keys.actor, theta, self.actor_width)
+        shadow = self.shadow and self.shadow.start_from(self.critic.table(critic))
+        laws = self.sampler.solve_laws(policy(actor, theta))
+        softmax = jax.vmap(masked_softmax)(theta, actor.available) if self.actor_width is None else None
+        return State(critic, shadow, theta, softmax, laws, self.sampler.first(None, None, key, None), jnp.int64(0))
+
+    def noise(self, step_key: Array, block: Array) -> Array:
+        return self.sampler.noise(step_key, block)
+
+    def step(self, numbers: Numbers, state: State, noise: Array, tick: Array) -> State:
+        actor, gamma = self.sampler.actor, self.sampler.gamma
+        (sample, pair), position = self.sampler.observe(state.laws, state.position, noise, tick)
+        visits = ((sample.state, sample.action), (sample.next_state, sample.next_action), pair)
+        pairs = tuple(s * actor.available.shape[1] + a for s, a in visits)
+
+        def td_step(critic: Any, current: Any) -> tuple[Any, Array]:
+            (q, following, visited), cache = critic.evaluate(current, pairs)
+            push = numbers["beta"] * (sample.reward + gamma * following - q)
+            return critic.learn(current, pairs[0], cache, push, numbers.get("radius", jnp.inf), tick), visited
+
+        critic, q = td_step(self.critic, state.critic)
+        shadow = self.shadow and td_step(self.shadow, state.shadow)[0]
+        inner_step = tick % self.inner_steps
+        projected = state.projected + (state.critic.on_sphere & (inner_step == 0))
+        alpha = jnp.where(inner_step == self.inner_steps - 1, numbers["alpha"], 0)
+        if self.actor_width is None:
+            state = self.move_table(state, pair, alpha / (1 - gamma) * q)
+        else:
+            theta = update_actor(actor, state.theta, pair, q, gamma=gamma, alpha=alpha)
+            state = state._replace(theta=theta, laws=self.sampler.solve_laws(policy(actor, theta)))
+        return state._replace(critic=critic, shadow=shadow, position=position, projected=projected)
+
+    def move_table(self, state: State, pair: tuple[Array, Array], push: Array) -> State:
+        """Return the state at θ + push·∇ ln π(pair), which changes one row."""
+        assert state.softmax is not None
+        (here, action), actor = pair, self.sampler.actor
+        softmax, available = state.softmax[here], actor.available[here]
+        share = (1 - actor.floor) * softmax[action] / state.laws.policy[here, action]
+        row = state.theta[here] + push * share * ((jnp.arange(len(softmax)) == action) - softmax)
+        softmax = masked_softmax(row, available)
+        return state._replace(
+            theta=put_row(state.theta, here, row),
+            softmax=put_row(state.softmax, here, softmax),
+            laws=self.sampler.change_laws(state.laws, here, with_floor(softmax, available, actor.floor)),
+        )
+
+    def is_due(self, state: State) -> Array | None:
+        return self.critic.is_due(state.critic)
+
+    def settle(self, numbers: Numbers, state: State) -> State:
+        return state._replace(critic=self.critic.settle(state.critic, numbers.get("radius", jnp.inf)))
+
+    def refresh(self, state: State) -> State:
+        return state._replace(laws=self.sampler.solve_laws(state.laws.policy))
+
+    def snapshot(self, numbers: Numbers, state: State) -> Snapshot:
+        critic, shadow = state.critic, None if self.shadow is None else state.shadow.q
+        view = {"theta": state.theta, "q": self.critic.table(critic), "distance": self.critic.distance(critic)}
+        return Snapshot(view | {"shadow": shadow}, state.projected + critic.on_sphere)
+
+    def cpu_batches(self) -> dict[int, float]:
+        return {1: 1.0}  # a run's own vectors fill the registers, and under vmap its row updates become scatters
+
+    def nanoseconds(self) -> float:
+        states = len(self.sampler.first_law)
+        laws = self.sampler.iid * states**2 * (0.5 if self.actor_width is None else states / 10)
+        return 500 + self.critic.nanoseconds() + laws

@@ -1,0 +1,190 @@
+"""How actor-critic samples (Section 2.4): a transition for the critic, and a pair from the occupancy for the actor."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ac_gq_jax.actor_critic.actor import Actor, policy
+from ac_gq_jax.algorithms.neural.products import put_row
+from ac_gq_jax.core.engine import BLOCK, Law, Sampler, Source
+from ac_gq_jax.core.rule import Params, Task
+from ac_gq_jax.jax_tools.pytrees import STATIC, cast
+from ac_gq_jax.jax_tools.streams import fold_in, random_uniforms
+from ac_gq_jax.mdp.exact import occupancy, stationary_law
+from ac_gq_jax.mdp.sampling.moves import Moves, list_moves
+from ac_gq_jax.mdp.sampling.resolvent import (
+    change_row,
+    discounted_inverse,
+    draw_state,
+    is_fragile,
+    running_sum,
+    stationary_inverse,
+    stationary_rows,
+)
+from ac_gq_jax.mdp.sampling.transitions import Transition, all_transitions, choose, sample_index, transition_law
+
+# Keeping the occupancy costs S² a step. Past this many states the paper's own rollout is cheaper.
+ROLLOUT_FROM_STATES = 33
+
+
+class Keys(NamedTuple):
+    critic: Array
+    actor: Array
+    position: Array
+    rollout: Array
+
+
+class Observation(NamedTuple):
+    """The critic's transition, and the actor's pair (ŝ, â)."""
+
+    transition: Transition
+    pair: tuple[Array, Array]
+
+
+class Position(NamedTuple):
+    state: Array
+    rollout_key: Array
+
+
+class Laws(NamedTuple):
+    """What sampling needs to know of the current policy. The inverses are those of `mdp.resolvent`."""
+
+    policy: Array
+    occupancy: Array | None
+    stationary: Array | None
+
+
+def split_key(key: Array) -> Keys:
+    return Keys(*jax.random.split(key, 4))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ActorSampler(Sampler):
+    """`transition` and `first_law` are the MDP's transitions and start, in the dtype in which the laws are kept."""
+
+    actor: Actor
+    moves: Moves
+    transition: Array
+    first_law: Array
+    gamma: Array
+    iid: bool = field(metadata=STATIC)
+    rolls_out: bool = field(metadata=STATIC)
+    fragile: bool = field(default=False, metadata=STATIC)  # whether the stationary law must be solved at every step
+
+    def cast(self, dtype: Any) -> "ActorSampler":
+        # In float32 the stationary law of a large chain drifts badly. A TPU has no other choice.
+        precise = len(self.first_law) > 32 and jax.default_backend() != "tpu"
+        kept = {"transition": self.transition, "first_law": self.first_law} if precise else {}
+        fragile = self.iid and is_fragile(self.transition, self.first_law, np.float64 if precise else dtype)
+        return replace(cast(self, dtype), **kept, fragile=fragile)  # type: ignore[arg-type]
+
+    def start_key(self, key: Array) -> Array:
+        return key
+
+    def noise(self, key: Array, block: Array) -> Array:
+        return random_uniforms(fold_in(key, block), (BLOCK, 6 if self.iid else 5))
+
+    def first(self, task: Any, params: Any, key: Array, noise: Any) -> Position:
+        keys = split_key(key)
+        return Position(sample_index(keys.position, self.first_law), jax.random.key_data(keys.rollout))
+
+    def draw(
+        self, task: Task, params: Params, position: Position, noise: Array, consumes: Any
+    ) -> tuple[Observation, Position]:
+        return self.observe(self.solve_laws(policy(self.actor, params["theta"])), position, noise, task.tick.number)
+
+    def solves(self) -> bool:
+        return True
+
+    def solve_laws(self, table: Array) -> Laws:
+        chain = jnp.einsum("sa,sat->st", table, self.transition)
+        visits = None if self.rolls_out else discounted_inverse(chain, self.first_law, self.gamma)
+        if self.fragile:
+            return Laws(table, visits, stationary_rows(chain))
+        return Laws(table, visits, stationary_inverse(chain, self.first_law) if self.iid else None)
+
+    def change_laws(self, laws: Laws, state: Array, row: Array) -> Laws:
+        """Return the laws once one state's policy is `row`."""
+        table = put_row(laws.policy, state, row)
+        if self.fragile:
+            return self.solve_laws(table)
+        change = (row.astype(self.first_law.dtype) - laws.policy[state]) @ self.transition[state]
+        return Laws(
+            table,
+            None if laws.occupancy is None else change_row(laws.occupancy, state, self.gamma * change),
+            None if laws.stationary is None else change_row(laws.stationary, state, change),
+        )
+
+    def observe(self, laws: Laws, position: Position, noise: Array, tick: Array) -> tuple[Observation, Position]:
+        """Return a sample and the next position. As the paper has it, the next step draws its action anew."""
+        here = position.state if laws.stationary is None else draw_state(laws.stationary, noise[5])
+        action = _act(laws, here, noise[0])
+        there, reward = self.moves.draw(here, action, noise[1])
+        if laws.occupancy is None:
+            visited = self.roll_out(
+                laws, jax.random.wrap_key_data(position.rollout_key, impl="threefry2x32"), tick, noise[3]
+            )
+        else:
+            visited = draw_state(laws.occupancy, noise[3])
+        transition = Transition(here, action, reward, there, _act(laws, there, noise[2]))
+        return Observation(transition, (visited, _act(laws, visited, noise[4]))), position._replace(state=there)
+
+    def roll_out(self, laws: Laws, key: Array, tick: Array, uniform: Array) -> Array:
+        """Return the state in which a walk from the start stops, if it goes on with probability γ."""
+        key = fold_in(fold_in(key, tick // BLOCK), tick % BLOCK)
+
+        def numbers(step: Array) -> Array:
+            return random_uniforms(fold_in(key, step), (3,))
+
+        def walk(current: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            step, here, drawn = current
+            return step + 1, self.moves.draw(here, _act(laws, here, drawn[1]), drawn[2])[0], numbers(step + 1)
+
+        first = (jnp.int32(0), choose(running_sum(self.first_law), uniform), numbers(jnp.int32(0)))
+        return jax.lax.while_loop(lambda current: current[2][0] < self.gamma, walk, first)[1]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Observations(Law):
+    """The transition and the pair are independent, and each moves its own weights."""
+
+    transitions: Transition
+    pairs: tuple[Array, Array]
+    markov: bool = field(metadata=STATIC)
+
+    def sources(self, task: Task, params: Params) -> list[Source]:
+        mdp, listed, table = task.mdp, self.transitions, policy(task.solved.actor, params["theta"])
+        visits = (1 - task.gamma) * occupancy(mdp, table, task.gamma)[self.pairs]
+        moves = transition_law(mdp, stationary_law(mdp, table), listed, table)
+        link = (listed.state, listed.next_state, mdp.states) if self.markov else None
+        return [
+            Source(visits, Observation(_first_of(listed, len(visits)), self.pairs), moves=("theta",)),
+            Source(moves, Observation(listed, _first_of(self.pairs, len(moves))), link, ("critic", "shadow")),
+        ]
+
+
+def make_sampler(task: Task, sampling: str) -> ActorSampler:
+    mdp = task.mdp
+    rolls_out = task.settings["actor"] == "network" or mdp.states >= ROLLOUT_FROM_STATES
+    return ActorSampler(
+        task.solved.actor, list_moves(mdp), mdp.transition, mdp.start, task.gamma, sampling == "iid", rolls_out
+    )
+
+
+def make_law(task: Task, sampling: str) -> Observations:
+    pairs: Any = np.nonzero(task.mdp.available)
+    return Observations(all_transitions(task.mdp, next_actions=True), pairs, sampling == "markov")
+
+
+def _first_of(listed: Any, count: int) -> Any:
+    return jax.tree.map(lambda leaf: jnp.full(count, leaf[0]), listed)
+
+
+def _act(laws: Laws, state: Array, uniform: Array) -> Array:
+    return choose(running_sum(laws.policy[state]), uniform)

@@ -1,1 +1,0 @@
-"""Rate fits, verdicts and predictions."""

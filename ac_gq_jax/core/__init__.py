@@ -1,0 +1,1 @@
+"""A rule, bound to an MDP and stepped. Start at `step.py`."""

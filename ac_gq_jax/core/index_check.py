@@ -1,0 +1,118 @@
+"""A short run of a user's rule before its sweep, which finds an index out of range.
+
+The run may miss a rare state or a late step. So an index that depends on the sample alone is also tried on the MDP's
+transitions, and one that depends on the step alone at the last step.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ac_gq_jax.core.bound_rule import BoundRule
+from ac_gq_jax.core.engine import BLOCK, Numbers, at_tick
+from ac_gq_jax.core.rule import ROLES, Params, Sample
+from ac_gq_jax.core.samplers import make_sampler
+from ac_gq_jax.errors import InputError
+from ac_gq_jax.jax_tools.callbacks import without_prints
+from ac_gq_jax.jax_tools.indexing import Slips, slips
+from ac_gq_jax.jax_tools.runtime import cpu_options
+from ac_gq_jax.mdp.model import MDP
+from ac_gq_jax.mdp.sampling.transitions import all_transitions
+from ac_gq_jax.sweep.plan import Cell
+from ac_gq_jax.sweep.vectorised import Plain, State
+
+TRANSITIONS = 2**12  # tried beside the run. A fixed number, so that MDPs of one shape share a program
+REMEDY = (
+    "JAX would clip or drop it in silence. Make the array large enough, or if that is meant, say so: "
+    'x.at[i].get(mode="clip"), or x.at[i].set(y, mode="drop").'
+)
+
+
+def check_indices(cells: Sequence[Cell]) -> None:
+    """Refuse a rule that indexes out of range, on any MDP or at any value of its own settings."""
+    longest: dict[int, dict[tuple, Cell]] = {}
+    for cell in sorted(cells, key=lambda cell: cell.settings["horizon"]):
+        if cell.bound.program.indexes:
+            own = tuple(cell.numbers[name] for name in cell.bound.program.own_numbers)
+            longest.setdefault(id(cell.bound), {})[own] = cell
+    for same_bound in longest.values():
+        _check_cells(list(same_bound.values()))
+
+
+def _check_cells(cells: list[Cell]) -> None:
+    bound, sampling = cells[0].bound, cells[0].settings["sampling"]
+    sampler = make_sampler(bound, cells[0].numbers, "iid" if sampling == "mean" else sampling).cast(np.float64)
+    listed = None if sampling == "synchronous" else _some_transitions(bound.shared.mdp, bool(bound.rule.policy))
+    for cell in cells:
+        final_tick = np.int64(bound.rule._hooks.clock.ticks(bound.settings, cell.numbers["horizon"])) - 1
+        found = _trial(Plain(bound, sampler, entries=1, finite=False), cell.numbers, final_tick, listed)
+        for role in ROLES:
+            for slip in filter(None, (one.first() for one in found.get(role, []))):
+                raise InputError(f"The rule's {role} uses {slip}. {REMEDY}")
+
+
+def _some_transitions(mdp: MDP, own_policy: bool) -> Sample:
+    """Return transitions that can be drawn, spread evenly over them all, each with the last of its next actions."""
+    taken = mdp.available if own_policy else mdp.behaviour > 0
+    listed = all_transitions(mdp, next_actions=False)
+    possible = np.flatnonzero(taken[listed.state, listed.action])
+    chosen = possible[np.linspace(0, len(possible) - 1, TRANSITIONS).round().astype(int)]
+    listed = jax.tree.map(lambda column: column[chosen], listed)
+    last_action = np.where(taken, np.arange(mdp.actions, dtype=np.int32), 0).max(-1)
+    return listed._replace(next_action=last_action[listed.next_state])
+
+
+@partial(jax.jit, compiler_options=cpu_options(brief=True))
+@without_prints
+def _trial(engine: Plain, numbers: Numbers, final_tick: Array, listed: Sample | None) -> dict[str, list[Slips]]:
+    """Return each function's slips."""
+    bound, key = engine.bound, jax.random.key(0)
+    task, first = bound.task(numbers), engine.start(numbers, key, key)
+    last, samples, along_run = _short_run(engine, numbers, first, key)
+
+    def update(tick: Array, params: Params, sample: Sample) -> Params:
+        return bound.update(bound.task(numbers, tick, jnp.uint32(0)), params, sample)
+
+    def on_transition(sample: Sample) -> Slips:
+        return slips(lambda tick, params: update(tick, params, sample), final_tick, first.params)
+
+    at_last_step = slips(partial(update, final_tick), first.params, jax.tree.map(lambda leaf: leaf[0], samples))
+    found = {"start": [slips(lambda: bound.start(task, key))], "update": [along_run, at_last_step]}
+    if listed is not None:
+        found["update"].append(jax.vmap(on_transition)(listed))
+    ends = jax.tree.map(lambda *both: jnp.stack(both), first.params, last.params)
+    return found | jax.vmap(partial(_outside_update, bound, numbers))(ends)
+
+
+def _short_run(engine: Plain, numbers: Numbers, first: State, key: Array) -> tuple[State, Sample, Slips]:
+    """Return the last state of one block of steps, their samples, and the slips in their updates."""
+    bound, block = engine.bound, engine.noise(key, jnp.int64(0))
+
+    def step(state: State, tick: Array) -> tuple[State, tuple[Sample, Slips]]:
+        noise = at_tick(block, tick)
+        task = bound.task(numbers, tick, engine.sampler.word(noise))
+        sample, _ = engine.sampler.draw(task, state.params, state.position, noise, True)
+        found, within = slips(lambda: bound.update(task, state.params, sample)), task.tick.updates < numbers["horizon"]
+        later = jax.tree.map(partial(jnp.where, within), engine.step(numbers, state, noise, tick), state)
+        return later, (sample, found.only_if(within))
+
+    last, by_tick = jax.lax.scan(step, first, jnp.arange(BLOCK))
+    return last, *by_tick
+
+
+def _outside_update(bound: BoundRule, numbers: Numbers, params: Params) -> dict[str, list[Slips]]:
+    task, policy = bound.task(numbers), bound.rule.policy
+    view = bound.view(task, params)
+    found = {
+        "output": [slips(lambda: bound.view(task, params))],
+        "residuals": [slips(lambda: bound.residuals(task, view))],
+        "errors": [slips(lambda: bound.scalar_errors(task, view))],
+    }
+    if policy:
+        states = jnp.arange(task.mdp.states, dtype=jnp.int32)
+        found["policy"] = [jax.vmap(lambda state: slips(lambda: policy(task, params, state)))(states)]
+    return found

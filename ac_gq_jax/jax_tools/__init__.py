@@ -1,0 +1,1 @@
+"""What the package needs of JAX beyond its own functions. Nothing here knows of MDPs or rules."""

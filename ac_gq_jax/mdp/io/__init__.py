@@ -1,0 +1,1 @@
+"""MDPs from files, arrays and other libraries."""

@@ -1,0 +1,1 @@
+"""Ways to draw transitions from an MDP."""

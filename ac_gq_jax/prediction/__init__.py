@@ -1,0 +1,1 @@
+"""Error curves without sampling."""

@@ -1,0 +1,117 @@
+"""A rule inside a search, where its MDP is traced. It is first checked and planned on a random MDP of the same size."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ac_gq_jax.algorithms import find_rule
+from ac_gq_jax.core.bound_rule import BoundRule
+from ac_gq_jax.core.general_settings import CHAIN, PREDICT
+from ac_gq_jax.core.general_settings import MDP as OF_THE_MDP
+from ac_gq_jax.core.hooks import Theory
+from ac_gq_jax.core.index_check import check_indices
+from ac_gq_jax.core.rule import Rule
+from ac_gq_jax.core.settings import flag
+from ac_gq_jax.core.validation import prepare
+from ac_gq_jax.errors import InputError, NotPredictable
+from ac_gq_jax.jax_tools.callbacks import with_full_precision
+from ac_gq_jax.jax_tools.pytrees import shapes_of
+from ac_gq_jax.mdp import MDP, make_mdp, stationary_law
+from ac_gq_jax.prediction import moments
+from ac_gq_jax.prediction.dynamics import Dynamics, pose
+from ac_gq_jax.sweep.jobs import error_names
+from ac_gq_jax.sweep.plan import Cell, make_plan
+
+SEARCHED = (*OF_THE_MDP, *CHAIN, "episodic")  # settings that the search's MDP replaces
+
+
+def stand_in(algorithm: str | Rule, shape: tuple[int, ...], target: bool, settings: Mapping[str, Any]) -> Cell:
+    """Return the rule's cell, at its longest horizon, on an MDP with features of this shape and every move possible."""
+    rule, name, code = find_rule(algorithm)
+    if taken := [key for key in settings if key in SEARCHED and key not in rule.settings]:
+        raise InputError(f"{flag(taken[0])} describes an MDP, and the search makes its own.")
+    (states, actions, _), rng = shape, np.random.default_rng(0)
+    policy = rng.dirichlet(np.full(actions, 9), states)
+    mdp = make_mdp(
+        rng.dirichlet(np.ones(states), (states, actions)),
+        rng.random((states, actions)),
+        features=rng.uniform(-1, 1, shape) / np.sqrt(shape[-1]),
+        target=policy if target else None,
+        gamma=0.5,
+    )
+    rule = replace(rule, defaults={key: value for key, value in rule.defaults.items() if key not in SEARCHED})
+    plan = make_plan(rule, name, code, {**settings, "mdp": mdp}, **PREDICT)
+    if listed := [dim for dim, values in plan.grid.listed.items() if len(values) > 1 and dim != "horizon"]:
+        raise InputError(f"A search takes one value of {flag(listed[0])}, and not a list.")
+    check_indices(plan.cells)
+    return max(plan.cells, key=lambda cell: cell.settings["horizon"])
+
+
+def rebound(cell: Cell, mdp: MDP, gamma: Any, own: Mapping[str, Any]) -> BoundRule:
+    """Return the cell's rule on a traced MDP. `own` replaces some of the rule's settings."""
+    mdp, rule = jax.tree.map(jnp.asarray, replace(mdp, gamma=None)), cell.bound.rule
+    uniform = jnp.full(mdp.available.shape, 1 / mdp.available.size)
+    law = stationary_law(mdp, mdp.behaviour) if cell.model.chain else uniform
+    task = cell.bound.shared._replace(
+        mdp=mdp, features=mdp.features, gamma=jnp.asarray(gamma, float), law=law, solved=None
+    )
+    settings = cell.task().settings
+
+    def on_host(task: Any, own: Mapping[str, Any]) -> Any:
+        task, own = jax.tree.map(np.asarray, (task, own))
+        try:
+            return prepare(rule, task._replace(settings=settings | own))
+        except InputError:  # an MDP that the rule refuses counts for nothing
+            return jax.tree.map(
+                lambda leaf: np.full_like(leaf, np.nan if leaf.dtype.kind == "f" else 0), cell.bound.shared.solved
+            )
+
+    try:
+        solved = rule.prepare and rule.prepare(task._replace(settings=settings | dict(own)))
+    except (TypeError, ValueError, IndexError):  # it needs NumPy's arrays. The call is dropped if nothing reads it
+        call_back = with_full_precision(jax.pure_callback, "prepare")
+        solved = call_back(on_host, shapes_of(cell.bound.shared.solved), task, dict(own))
+    return replace(cell.bound, shared=task._replace(solved=solved))
+
+
+def on_mdp(dynamics: Dynamics, bound: BoundRule, numbers: Mapping[str, Any]) -> tuple[Dynamics, Array]:
+    """Return a stand-in's dynamics for a rule that was bound again, and their start."""
+    law: Any = dynamics.law
+    state, action, _, next_state, _ = law.listed
+    law = replace(law, listed=law.listed._replace(reward=bound.shared.mdp.reward[state, action, next_state]))
+    params = bound.start(bound.task(dict(numbers)), jax.random.key(0))
+    dynamics = replace(dynamics, bound=bound, law=law, numbers=dict(numbers), params=params)
+    return dynamics, dynamics.flatten(params)
+
+
+def expected(mdp: MDP, gamma: Any, algorithm: str | Rule, error: str, horizon: int, settings: dict[str, Any]) -> Array:
+    """Return an affine rule's exact mean error at step T or, under `judge="average"`, over the steps before it."""
+    mdp = replace(mdp, target=settings.pop("target", None))
+    traced = {name: value for name, value in settings.items() if isinstance(value, jax.core.Tracer)}
+    known = {name: value for name, value in settings.items() if name not in traced}
+    with jax.core.eval_context():
+        cell = stand_in(
+            algorithm, mdp.features.shape, mdp.target is not None, {"judge": "last", **known, "horizons": horizon}
+        )
+        if error not in (names := error_names(cell)):
+            raise InputError(f"the rule has no error {error!r}. Its errors are {', '.join(names)}")
+        if fixed := set(traced) - {"alpha", "beta", *cell.bound.program.own_numbers}:
+            raise InputError(f"only alpha, beta and the rule's own numbers may depend on x, and {min(fixed)} does")
+        try:
+            moments.require_affine(posed := pose(cell, Theory({})), (error,))
+        except NotPredictable as reason:
+            raise InputError(f"x.expected needs an affine rule with a constant step, and {reason}") from None
+    steps = {
+        name: traced.pop(name) * horizon ** -cell.settings[f"{name}_power"]
+        for name in ("alpha", "beta")
+        if name in traced
+    }
+    dynamics, start = on_mdp(posed.dynamics, rebound(cell, mdp, gamma, traced), cell.numbers | traced | steps)
+    chain = moments.make_chain(dynamics, 0 * start)
+    chain = moments.mean_chain(dynamics, chain) if cell.settings["sampling"] == "mean" else chain
+    return moments.mean_errors(dynamics, chain, start, 0 * start, last=cell.settings["judge"] == "last")[error]

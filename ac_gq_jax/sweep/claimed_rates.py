@@ -1,0 +1,60 @@
+"""The exponents that a rule claims, by cell. They are stored, so that a verdict needs the result alone."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ac_gq_jax.core.settings import flag
+from ac_gq_jax.core.validation import call, check_among
+from ac_gq_jax.errors import InputError
+from ac_gq_jax.sweep.plan import Cell, Plan
+
+
+def cell_claims(plan: Plan, cell: Cell) -> tuple[float | dict[str, float], float]:
+    """Return the exponent of T that the rule claims, for every error or by name, and the power of log T."""
+    settings = {name: value for name, value in cell.settings.items() if name != "horizon"}
+    rate, log_power = (
+        call(role, claim, settings) if callable(claim := getattr(plan.rule, role)) else claim
+        for role in ("rate", "log_power")
+    )
+    by_name = isinstance(rate, Mapping)
+    exponents = {name: _exponent("rate", one) for name, one in rate.items()} if by_name else _exponent("rate", rate)
+    return exponents, _exponent("log_power", log_power or 0)
+
+
+def claimed_rates(plan: Plan, errors: list[str]) -> dict[str, tuple[xr.DataArray, float]]:
+    """Return each judged variable's exponents of T, which are NaN where there is none, and the power of log T."""
+    rule, rates, logs = plan.rule, [], []
+    for cell in plan.cells:
+        rate, log_power = cell_claims(plan, cell)
+        rates.append(rate if isinstance(rate, dict) else dict.fromkeys(errors, rate))
+        logs.append(log_power)
+        check_among("rate", rates[-1], errors)
+    order = dict.fromkeys([*rates[0], *errors] if callable(rule.rate) else errors)
+    prefix = "final_" * (plan.general["judge"] == "last")
+    exponents = {name: np.array([rate.get(name, math.nan) for rate in rates]) for name in order}
+    return {
+        prefix + name: (plan.grid.array(values).isel(horizon=0, drop=True), max(logs))
+        for name, values in exponents.items()
+    }
+
+
+def unheeded_steps(plan: Plan) -> list[str]:
+    """Return a note if the steps' powers were changed, and the rule claims one exponent whatever they are."""
+    changed = [flag(name) for name in plan.changed if name.endswith(("_power", "_decay")) and name in plan.general]
+    fixed = plan.rule.rate is not None and not callable(plan.rule.rate) and plan.general["claimed"] is None
+    remedy = "Make `rate` a function of the settings, or pass --claimed."
+    return [f"The rule's rate takes no account of {', '.join(changed)}. {remedy}"] if changed and fixed else []
+
+
+def _exponent(role: str, given: Any) -> float:
+    if given is None:
+        return math.nan
+    number = given.item() if getattr(given, "shape", None) == () else given
+    if not isinstance(number, numbers.Real) or isinstance(number, bool) or not math.isfinite(number):
+        raise InputError(f"The rule's {role} must be a real number, such as -0.5, and is {given!r}.")
+    return float(number)

@@ -1,0 +1,1 @@
+"""Slopes of error curves, and the verdicts on claimed rates."""

@@ -1,0 +1,227 @@
+"""Verdicts on a stored sweep, with the caveats that a bare slope cannot know."""
+
+import itertools
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from types import EllipsisType
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from ac_gq_jax.errors import InputError
+from ac_gq_jax.store.upgrades import upgrade
+from ac_gq_jax.verdicts.decision import MIN_SEEDS, TOLERANCE
+from ac_gq_jax.verdicts.rates import Rate, Rates, fit_rate
+
+HELD_UP = 0.01  # a projection that acts on this share of updates shapes the errors
+MIN_RECORDS = 16  # with fewer strata, a time average can be off by a factor that changes with T
+MDP_DIMS = ("mdp", "mdp_seed")
+WORST_FIRST = ("slower", "inconclusive", None, "tight", "faster")
+
+
+class Fit(NamedTuple):
+    """A rate, with the words for its cell's value of each dimension."""
+
+    rate: Rate
+    words: dict[str, str]
+
+
+def fit_rates(
+    result: xr.Dataset,
+    quantity: str | None = None,
+    *,
+    along: str | None = None,
+    claimed: float | None | EllipsisType = ...,
+    label: str = "",
+    control: bool = False,
+) -> list[Rate]:
+    """Fit and judge a result of `run`, once for each combination of its other settings.
+
+    By default this takes every judged error, along the horizon and along the width where there are several, against
+    the exponent that the rule claims for the run's steps. `along` may be any numeric coordinate, such as `gamma`,
+    `effective_horizon` or `states`. A run that diverged, or that its projection or its critic's ε holds up, is
+    `inconclusive`.
+
+    >>> from ac_gq_jax import run
+    >>> [rate.verdict for rate in fit_rates(run("gq", horizons=[1e3, 3e3, 1e4, 3e4], seeds=16), "grad_norm_sq")]
+    ['tight']
+    """
+    return Rates(
+        replace(rate, label=", ".join(filter(None, [label, *words.values()])), control=control)
+        for rate, words in _fits(result, quantity, along, claimed)
+    )
+
+
+def is_bending(result: xr.Dataset) -> bool:
+    """Say whether a look further ahead would help to explain a verdict."""
+    rates = fit_rates(result, along="horizon") if result.sizes["seed"] >= MIN_SEEDS else []
+    return any(
+        rate.predicted and rate.verdict not in (None, "tight") and abs(rate.late - (rate.claimed or 0)) > 0.05
+        for rate in rates
+    )
+
+
+def predicted_rates(result: xr.Dataset) -> list[Rate]:
+    """Return the curves of a result of `predict`, with slopes and no verdicts."""
+    names, rates = [name for name in json.loads(result.attrs["log_powers"]) if f"predicted_{name}" in result], []
+    along = json.loads(result.attrs["judging"])["along"] or "horizon"
+    check_axis(along, result.coords)
+    for name in names:
+        for cell, words in _cells(result, f"predicted_{name}", along):
+            rate = fit_rate(cell[f"predicted_{name}"].rename(name), along=along, label=", ".join(words.values()))
+            rates.append(replace(rate, claimed=_claimed(cell, name) if along == "horizon" else None))
+    return rates
+
+
+def tally_mdps(result: xr.Dataset) -> list[str]:
+    """Return a line for each fit that was made on several MDPs: the count of each verdict, and the worst MDP."""
+    groups: dict[str, list[tuple[Rate, str]]] = defaultdict(list)
+    for rate, words in _fits(result, None, None, ...):
+        if where := ", ".join(words.pop(dim) for dim in MDP_DIMS if dim in words):
+            groups[f"{rate.quantity} along {rate.along}" + f" ({', '.join(words.values())})" * bool(words)] += [
+                (rate, where)
+            ]
+
+    def badness(item: tuple[Rate, str]) -> tuple:
+        rate = item[0]
+        return math.isnan(rate.slope), -WORST_FIRST.index(rate.verdict), rate.slope - (rate.claimed or 0)
+
+    lines = []
+    for name, group in groups.items():
+        counts = Counter(rate.verdict or "without a claim" for rate, _ in group).most_common()
+        worst, where = max(group, key=badness)
+        how = worst.reason if math.isnan(worst.slope) else f"slope {worst.slope:.3f}"
+        lines.append(
+            f"{name}, over {len(group)} MDPs: {', '.join(f'{n} {v}' for v, n in counts)}. The worst is {where}: {how}."
+        )
+    return lines
+
+
+def _fits(result: xr.Dataset, quantity: str | None, along: str | None, claimed: Any) -> Iterator[Fit]:
+    result = _checked(result, quantity)
+    logs, judging = (json.loads(result.attrs[name]) for name in ("log_powers", "judging"))
+    if claimed is ... and along in (None, judging["along"] or "horizon") and judging["claimed"] is not None:
+        claimed = judging["claimed"]
+    own_axes = [axis for axis in judging["axes"] if result.sizes.get(axis, 0) > 1]
+    for axis in [along] if (along := along or judging["along"]) else ["horizon", *own_axes]:
+        claims = {name: claim for name, claim in judging["axes"].get(axis, {}).items() if name in result}
+        check_axis(axis, result.coords)
+        for name in [quantity] if quantity else [*logs, *claims]:
+            for cell, words in _cells(result, name, axis):
+                exponent, log_power = claims.get(name, (None, 0.0))
+                if axis == "horizon":
+                    exponent, log_power = _claimed(cell, name), logs.get(name, 0.0)
+                claim = {"claimed": exponent if claimed is ... else claimed, "log_power": log_power}
+                rate = fit_rate(cell[name], along=axis, prediction=_foreseen(cell, name, axis), **claim)
+                rate = rate if axis in judging["axes"] else _with_prediction(rate, cell)
+                # The flags describe the rule itself, and not one that was run beside it.
+                yield Fit(rate if name in judging["beside"] else _with_caveats(rate, cell, judging["caveats"]), words)
+
+
+def _cells(result: xr.Dataset, name: str, axis: str) -> Iterator[tuple[xr.Dataset, dict[str, str]]]:
+    """Yield each of a variable's curves, with the words for its value of each other dimension."""
+    dims = [str(dim) for dim in result[name].dims if dim not in (result[axis].dims[0], "seed")]
+    for index in itertools.product(*(range(result.sizes[dim]) for dim in dims)):
+        cell = result.isel(dict(zip(dims, index, strict=True)))
+        yield cell, {dim: f"{dim}={_word(cell[dim].item())}" for dim in dims if result.sizes[dim] > 1}
+
+
+def check_axis(along: str, coords: Any) -> None:
+    """Refuse a name that is no numeric coordinate with an axis."""
+    numeric = [name for name, values in coords.items() if values.ndim and values.dtype.kind in "fiu" and name != "seed"]
+    if along not in numeric:
+        raise InputError(
+            f"There is no numeric coordinate {along!r} to fit along. There are: {', '.join(numeric) or 'none'}."
+        )
+
+
+def _checked(result: xr.Dataset, quantity: str | None) -> xr.Dataset:
+    if not isinstance(result, xr.Dataset):
+        raise InputError("fit_rates takes a whole result of `run`. For one variable, use fit_rate.")
+    if not isinstance(quantity, str | None):
+        raise InputError("The quantity must be the name of one variable. Without it, every judged error is fitted.")
+    if "seed" not in result.dims:
+        raise InputError("A verdict needs the result's seeds, and they were averaged or picked. Pass it with them.")
+    if "log_powers" not in result.attrs:
+        raise InputError(
+            "The result has lost its attributes, which say what is claimed. Put them back with "
+            "`.assign_attrs(original.attrs)`, or pass one variable to fit_rate."
+        )
+    judged = json.loads(result.attrs["log_powers"])
+    for name in [quantity] if quantity else judged:
+        if name not in result:
+            raise InputError(f"The result has no variable {name!r}. It judges {', '.join(judged)}.")
+        if len(set(result["seed"].values)) < result.sizes["seed"]:
+            runs = np.nan_to_num(result[name].transpose("seed", ...).values.reshape(result.sizes["seed"], -1))
+            if len(np.unique(np.column_stack([result["seed"], runs]), axis=0)) < len(runs):
+                raise InputError("The result holds the same run twice. Give each part that you join its own --seed.")
+    return upgrade(result)
+
+
+def _word(value: Any) -> str:
+    return value if isinstance(value, str) else f"{value:g}"
+
+
+def _claimed(cell: xr.Dataset, name: str) -> float | None:
+    """Results that were joined along the seeds or horizons repeat their claim there, and must agree on it."""
+    first, *others = np.unique(cell.get(f"claimed_{name}", np.nan))
+    return None if others or np.isnan(first) else float(first)
+
+
+def _foreseen(cell: xr.Dataset, name: str, axis: str) -> xr.DataArray | None:
+    """Return the prediction along the horizon, as far as it was followed."""
+    if axis != "horizon" or (near := cell.get(f"predicted_{name}")) is None or near.dims != ("horizon",):
+        return None
+    far = cell.get(f"predicted_{name}_ahead")
+    if far is None or far.dims != ("ahead",):
+        return near
+    return xr.DataArray(np.append(near, far), {"horizon": np.append(near["horizon"], far["ahead"])}, "horizon")
+
+
+def _with_prediction(rate: Rate, cell: xr.Dataset) -> Rate:
+    if (name := f"predicted_{rate.quantity}") not in cell:
+        return rate
+    x = cell[rate.along].values.astype(float)
+    order = [i for i in np.argsort(x) if x[i] in rate.x]
+    total, noise = (
+        cell[one].transpose(*cell[rate.along].dims, ...).values.reshape(len(x), -1)[order, 0]
+        for one in (name, f"{name}_noise")
+    )
+    return (
+        replace(rate, predicted=(tuple((total - noise).tolist()), tuple(noise.tolist())))
+        if np.isfinite(total).any()
+        else rate
+    )
+
+
+def _seeds_with(flag: xr.DataArray) -> int:
+    return int((flag == 1).any([dim for dim in flag.dims if dim != "seed"]).sum())
+
+
+def _with_caveats(rate: Rate, cell: xr.Dataset, caveats: list) -> Rate:
+    seeds = cell.sizes["seed"]
+    if count := _seeds_with(cell["diverged"]):
+        return rate.undecided(f"{count} of {seeds} seeds diverged")
+    if "policy_failed" in cell and (count := _seeds_with(cell["policy_failed"])):
+        return rate.undecided(f"in {count} of {seeds} seeds the rule's policy returned no probabilities")
+    if (share := float(cell["projected_share"].mean("seed").max())) > HELD_UP:
+        return rate.undecided(f"held up by the projection, which acts on up to {share:.0%} of the updates")
+    if f"{rate.quantity}_curve" in cell and "weight" in cell and "horizon" in cell.coords and rate.claimed is not None:
+        records = (cell["weight"] > 0).sum("record")
+        if (records < np.minimum(cell["horizon"], MIN_RECORDS)).any():
+            return rate.undecided(
+                f"a time average from {int(records.max())} records is too coarse: use at least {MIN_RECORDS}"
+            )
+    # A curve that is still flat is on its floor, however it bends.
+    leaving = any(why in rate.reason for why in ("still steepening", "forgotten")) and rate.late < -TOLERANCE
+    slow = rate.verdict in ("slower", "inconclusive") and not leaving
+    for variable, errors, reason in caveats:
+        if slow and rate.quantity.removeprefix("final_") in errors and variable in cell and (cell[variable] == 1).any():
+            return rate.undecided(reason)
+    if rate.claimed == 0 and rate.along == "horizon":
+        return replace(rate, reason="the bound promises no decay")
+    return rate
