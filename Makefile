@@ -6,13 +6,16 @@ FLAGS ?=
 TESTS ?=
 DEVICE ?= cpu
 
-.PHONY: reproduce test test-lowest lint figures docs bench wheel-test install
+.PHONY: reproduce test test-slow test-lowest lint figures docs bench wheel-test install
 
 reproduce: install
 	$(BIN)/ac-gq reproduce --profile $(PROFILE) $(FLAGS)
 
 test: install
-	$(BIN)/pytest -q -n 2 $(TESTS)
+	$(BIN)/pytest -q -n 2 -m "not slow" $(TESTS)
+
+test-slow: install
+	$(BIN)/pytest -q -n 2 -m slow $(TESTS)
 
 # In an environment of its own, with every dependency at the lower bound that pyproject.toml states.
 test-lowest:
@@ -25,6 +28,7 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 figures: install
 	$(BIN)/ac-gq reproduce --profile full $(FLAGS)

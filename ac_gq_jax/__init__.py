@@ -1,19 +1,26 @@
 """Exact-error reproduction of the finite-time rates of Greedy-GQ and neural actor-critic.
 
-The equations are in `ac_gq_jax.mdp`, `ac_gq_jax.greedy_gq` and `ac_gq_jax.actor_critic`.
+One step of any rule is `core/step.py`, and the rules are in `algorithms/`. The equations are in
+`ac_gq_jax.mdp`, `ac_gq_jax.greedy_gq` and `ac_gq_jax.actor_critic`.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ac_gq_jax.algorithms import get_rule
     from ac_gq_jax.claims import check_claims
-    from ac_gq_jax.core.rule import Rule, Sample, Task
+    from ac_gq_jax.core.clock import Clock, Every
+    from ac_gq_jax.core.general_settings import GENERAL_SETTINGS
+    from ac_gq_jax.core.rule import Caveat, Diagnostic, Records, Rule, Sample, Task
+    from ac_gq_jax.core.sampling import Law, Sampler, Source
     from ac_gq_jax.core.settings import Setting
+    from ac_gq_jax.core.simulation import Simulation
     from ac_gq_jax.errors import InputError
     from ac_gq_jax.jax_tools.runtime import use_machine
     from ac_gq_jax.report.plots import plot_rates
     from ac_gq_jax.reproduction import plot, reproduce
+    from ac_gq_jax.runs.binding import bind
     from ac_gq_jax.runs.commands import predict, run
     from ac_gq_jax.search.counterexamples import falsify
     from ac_gq_jax.search.divergence import worst
@@ -21,16 +28,28 @@ if TYPE_CHECKING:
     from ac_gq_jax.verdicts.rates import Rate, fit_rate
 
 __all__ = [
+    "GENERAL_SETTINGS",
+    "Caveat",
+    "Clock",
+    "Diagnostic",
+    "Every",
     "InputError",
+    "Law",
     "Rate",
+    "Records",
     "Rule",
     "Sample",
+    "Sampler",
     "Setting",
+    "Simulation",
+    "Source",
     "Task",
+    "bind",
     "check_claims",
     "falsify",
     "fit_rate",
     "fit_rates",
+    "get_rule",
     "plot",
     "plot_rates",
     "predict",
@@ -42,16 +61,28 @@ __all__ = [
 
 # Loaded on first use, so that `ac-gq --help` and `use_machine` come before JAX.
 _MODULES = {
+    "Caveat": "core.rule",
+    "Clock": "core.clock",
+    "Diagnostic": "core.rule",
+    "Every": "core.clock",
+    "GENERAL_SETTINGS": "core.general_settings",
     "InputError": "errors",
+    "Law": "core.sampling",
     "Rate": "verdicts.rates",
+    "Records": "core.rule",
     "Rule": "core.rule",
     "Sample": "core.rule",
+    "Sampler": "core.sampling",
     "Setting": "core.settings",
+    "Simulation": "core.simulation",
+    "Source": "core.sampling",
     "Task": "core.rule",
+    "bind": "runs.binding",
     "check_claims": "claims",
     "falsify": "search.counterexamples",
     "fit_rate": "verdicts.rates",
     "fit_rates": "verdicts.judge",
+    "get_rule": "algorithms",
     "plot": "reproduction",
     "plot_rates": "report.plots",
     "predict": "runs.commands",

@@ -15,9 +15,9 @@ from typing import Any, NoReturn
 
 from ac_gq_jax import algorithms
 from ac_gq_jax.catalogue import PROFILES, built_in
-from ac_gq_jax.core.general_settings import CLAIMS, FALLBACKS, ONE_MDP, RUN, worded
+from ac_gq_jax.core.general_settings import CLAIMS, FALLBACKS, GENERAL_SETTINGS, ONE_MDP, worded
 from ac_gq_jax.core.parsers import interval, switch
-from ac_gq_jax.core.settings import Option, flag, parse_settings, shown
+from ac_gq_jax.core.settings import Setting, flag, parse_settings, shown
 from ac_gq_jax.errors import InputError, ProcessLost
 from ac_gq_jax.jax_tools.runtime import compile_quickly, use_machine
 from ac_gq_jax.user_code import load_function
@@ -37,12 +37,12 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
 
-    def add_settings(self, options: Mapping[str, Option]) -> None:
+    def add_settings(self, options: Mapping[str, Setting]) -> None:
         for name, option in options.items():
             text, how = option.help.replace("%", "%%"), dict[str, Any](dest=name, default=argparse.SUPPRESS)
             if option.parse is switch:
                 how["action"] = argparse.BooleanOptionalAction
-            elif option.parse is RUN["mdp"].parse:
+            elif option.parse is GENERAL_SETTINGS["mdp"].parse:
                 how |= {"action": "append", "metavar": "SPEC"}
             else:
                 how["metavar"] = "LIST" if option.dimension else "VALUE"
@@ -217,11 +217,10 @@ def _run(algorithm: str, flags: list[str]) -> None:
     from ac_gq_jax.runs.commands import run
     from ac_gq_jax.verdicts.judge import fit_rates, tally_mdps
 
-    # A rule's own setting of the same name replaces --latex.
-    parser = Parser(prog=cluster.prog, parents=[cluster], epilog=LISTS, conflict_handler="resolve")
-    parser.add_argument("--latex", **LATEX, dest=" tex", help="write the verdicts as a table (default: FILE.tex)")
+    parser = Parser(prog=cluster.prog, parents=[cluster], epilog=LISTS)
+    parser.add_argument("--latex", **LATEX, help="write the verdicts as a table (default: FILE.tex)")
     options = _sweep_options(parser, algorithm, flags)
-    table = _latex_path(options.pop(" tex", None), Path(options["out"]).with_suffix(".tex"), options["force"])
+    table = _latex_path(options.pop("latex"), Path(options["out"]).with_suffix(".tex"), options["force"])
     result = run(algorithm, **{name: value for name, value in options.items() if name not in where})
     if not where.process_id:
         rates = [rate.row() for rate in fit_rates(result)]
@@ -248,15 +247,15 @@ def _predict(algorithm: str, flags: list[str]) -> None:
 
 
 def _sweep_options(parser: Parser, algorithm: str, flags: list[str]) -> dict[str, Any]:
+    from ac_gq_jax.core.cells import settings_of
     from ac_gq_jax.runs.commands import result_path
     from ac_gq_jax.store.ownership import refuse_foreign
-    from ac_gq_jax.sweep.plan import options_of
 
     parser.add_argument("--out", metavar="FILE.nc", required=True, help="the result; the figure is FILE.png")
     parser.add_argument("--force", action="store_true", help="overwrite a finished result")
     parser.add_argument("--config", metavar="FILE", help="a .toml of settings, or a .nc result to run again")
     parser.add_argument("--case", metavar="LABEL", help="which sweep of an experiment's .nc to run again")
-    parser.add_settings(options_of(algorithms.load_rule(algorithm)))
+    parser.add_settings(settings_of(algorithms.get_rule(algorithm)))
     options = vars(parser.parse_args(flags))
     refuse_foreign([result_path(options["out"]).with_suffix(".png")], options["force"])
     return options
@@ -281,16 +280,16 @@ def _falsify(bound: str, out: str | None, force: bool, as_json: bool, **sizes: A
 def _worst(algorithm: str, flags: list[str]) -> None:
     """Search small MDPs for one on which a rule diverges."""
     use_machine()
+    from ac_gq_jax.core.cells import settings_of
     from ac_gq_jax.search.divergence import worst
     from ac_gq_jax.search.rules import SEARCHED
-    from ac_gq_jax.sweep.plan import options_of
 
     parser = Parser(prog=f"ac-gq worst {algorithm}")
     parser.add_search(features=2, gamma=0.95)
     parser.add_argument("--on-policy", action="store_true", help="tie the target policy to the behaviour")
     unused = (*SEARCHED, "states", "actions", "seed", "json", "on_policy", "predict", "beside", "along", "claimed")
     parser.add_settings(
-        {key: one for key, one in options_of(algorithms.load_rule(algorithm)).items() if key not in unused}
+        {key: one for key, one in settings_of(algorithms.get_rule(algorithm)).items() if key not in unused}
     )
     options = vars(parser.parse_args(flags))
     where = [options.pop(name) for name in ("out", "force", "as_json")]

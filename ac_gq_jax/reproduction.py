@@ -13,7 +13,7 @@ import jax
 import xarray as xr
 
 from ac_gq_jax.catalogue import PROFILES, Experiment, built_in, find
-from ac_gq_jax.core.general_settings import RUN
+from ac_gq_jax.core.general_settings import GENERAL_SETTINGS
 from ac_gq_jax.core.settings import parse_settings
 from ac_gq_jax.errors import InputError, explain
 from ac_gq_jax.jax_tools.digests import digest
@@ -55,7 +55,7 @@ def reproduce(
     """
     if profile not in PROFILES:
         raise InputError(f"--profile must be one of {', '.join(PROFILES)}, not {profile!r}.")
-    parse_settings({"dtype": RUN["dtype"]}, {"dtype": dtype})
+    parse_settings({"dtype": GENERAL_SETTINGS["dtype"]}, {"dtype": dtype})
     folder, formats = Path(out or default_folder(profile)), (".png", ".pdf")
     chosen = find(names) or list(built_in().values())
     check_writable(folder / "summary.json")

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ac_gq_jax import algorithms
-from ac_gq_jax.core.general_settings import FALLBACKS, RUN, worded
-from ac_gq_jax.core.settings import Option, flag, shown
-from ac_gq_jax.sweep.plan import options_of
+from ac_gq_jax.core.cells import settings_of
+from ac_gq_jax.core.general_settings import FALLBACKS, GENERAL_SETTINGS, worded
+from ac_gq_jax.core.settings import Setting, flag, shown
 
 MODULES = ("ac_gq_jax", "ac_gq_jax.mdp", "ac_gq_jax.greedy_gq", "ac_gq_jax.actor_critic", "ac_gq_jax.report")
 MADE = "`python docs/generate.py` writes this page from the code."
@@ -21,8 +21,8 @@ def _text(words: str) -> str:
     return re.sub(r"(`[^`]*`)|([*|])", lambda found: found[1] or f"\\{found[2]}", words)
 
 
-def _table(options: dict[str, Option]) -> str:
-    def row(name: str, option: Option) -> str:
+def _table(options: dict[str, Setting]) -> str:
+    def row(name: str, option: Setting) -> str:
         meaning, _, worded_default = option.help.partition(" (default: ")
         typed = "off" if option.default is False else shown(option.default) and f"`{shown(option.default)}`"
         default = typed or worded_default.removesuffix(")") or "depends on the others" * callable(option.default)
@@ -32,7 +32,7 @@ def _table(options: dict[str, Option]) -> str:
 
 
 def flags() -> str:
-    general = worded(RUN, FALLBACKS)
+    general = worded(GENERAL_SETTINGS, FALLBACKS)
     parts = [
         "# Flags",
         f"These serve `run` and `predict`. Python takes the same names, with underscores. {MADE}",
@@ -41,7 +41,7 @@ def flags() -> str:
         _table(general),
     ]
     for name in algorithms.built_in():
-        options = options_of(algorithms.load_rule(name))
+        options = settings_of(algorithms.get_rule(name))
         lacks = ", ".join(f"`{flag(key)}`" for key in general if key not in options)
         own = {key: one for key, one in options.items() if one != general.get(key)}
         parts += [

@@ -24,7 +24,7 @@ def untidy(seed):
 def first_job(algorithm, **settings):
     """Return a sweep's first cell and first job. It needs 64-bit mode."""
     cells = plan_of(algorithm, None, None, {}, settings).cells
-    return cells[0], make_jobs(cells, [0] * len(cells))[0].job
+    return cells[0], make_jobs(cells, [0] * len(cells))[0]
 
 
 def assert_close(actual, expected, atol=1e-10):

@@ -117,10 +117,10 @@ def test_an_unknown_id_gets_near_matches(typed, hint):
         check_claims([typed])
 
 
-@pytest.mark.parametrize("bad", [{"gamma": 1.0}, {"radius": 0.0}, {"sigma": np.nan}, {"mdp": garnet(2, 2, 2)}])
+@pytest.mark.parametrize("bad", [{"gamma": 1.0}, {"radius": 0.0}, {"sigma": np.nan}])
 def test_bad_settings_are_refused(bad):
     with pytest.raises(InputError):
-        check_claims(["gq.assumption-2"], **bad)
+        check_claims("gq.assumption-2", mdp=garnet(2, 2, 2), **bad)
 
 
 def test_text_shows_the_counterexample_and_is_fair(results):
@@ -209,8 +209,10 @@ FAIR = [[[0.5, 0.5]]] * 2
         (APART, [[1, 0], [0, 1]], {"gq.assumption-1", "gq.assumption-4", "ac.assumption-2.8", "ac.assumption-2.9"}),
     ],
 )
-def test_assumptions_fail_on_the_mdps_that_break_them(transition, features, failing):
+def test_assumptions_fail_on_the_mdps_that_break_them(transition, features, failing, monkeypatch):
     mdp = make_mdp(transition, [[1], [0]], features=np.array(features)[:, None])
+    as_written = Scenario(name="your MDP", mdp=mdp, gamma=0.9)  # a run would mend or refuse the last two
+    monkeypatch.setattr("ac_gq_jax.claims.check.scenarios", lambda settings: {"gq": as_written, "ac": as_written})
     ids = ["gq.theorem-1", "gq.assumption-1", "gq.assumption-2", "gq.assumption-4"]
     theorem, *found = check_claims([*ids, "ac.assumption-2.8", "ac.assumption-2.9"], mdp=mdp, gamma=0.9)
     assert {result["id"] for result in found if result["verdict"] == "not-applicable"} == failing

@@ -4,29 +4,78 @@ import doctest
 import importlib
 import json
 import re
+from pathlib import Path
 
+import numpy as np
 import pytest
 from support import ROOT
 
-from ac_gq_jax import algorithms
+from ac_gq_jax import Setting, algorithms, fit_rates
+from ac_gq_jax.core.cells import settings_of
 from ac_gq_jax.core.settings import flag
 from ac_gq_jax.report.answers import answers
-from ac_gq_jax.sweep.plan import options_of
 from ac_gq_jax.user_code import load_file
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def numbers_after(label, printed):
+    line = next(line for line in printed.splitlines() if line.startswith(label)).removeprefix(label)
+    return [float(word) for word in re.findall(r"-?\d[\d.]*(?:e[-+]?\d+)?", line)]
+
+
+def readme(made, printed):
+    assert [rate.verdict for rate in made["rates"]] == ["tight"] and Path("widths.png").stat().st_size
+    assert len(errors := numbers_after("Δ_Q by width:", printed)) == 3 and 0 < min(errors) < max(errors) < 1
+    assert re.search(r"^error.*tight", printed, re.M) and "small_values: refuted" in printed
+
+
+def core(made, printed):
+    assert numbers_after("own loop:", printed) == pytest.approx(numbers_after("run:", printed), rel=1e-3)
+    assert numbers_after("slope in alpha:", printed)[0] < 0
+    without, with_correction = numbers_after("without, and with:", printed)
+    assert without != pytest.approx(with_correction, rel=0.01)
+
+
+def equations(made, printed):
+    residuals = np.array(re.findall(r"-?\d\.\d*(?:e[-+]\d+)?", printed), float).reshape(3, 8)
+    assert residuals.all() and abs(residuals).max() < 1
+
+
+def falsify(made, printed):
+    assert "simulation: refuted" in printed
+
+
+def own_mdp(made, printed):
+    errors = made["result"]["grad_norm_sq"].mean("seed").values
+    assert errors.min() > 0 and (np.diff(errors) < 0).all()
+
+
+def tutorial(made, printed):
+    assert [rate.verdict for rate in made["rates"]] == ["tight"] and Path("rate.png").stat().st_size
+    predicted = made["far"]["predicted_distance_sq"].values[0]
+    assert made["far"].attrs["prediction"] == "exact"
+    assert numbers_after("measured at 1e5:", printed) == pytest.approx([predicted], rel=0.1)
+    assert abs(fit_rates(made["swept"], along="effective_horizon")[0].slope) < 0.3
+    assert made["found"].diverges and numbers_after("share of runs that diverged:", printed)[0] > 0.5
+    assert "pulls_inwards: refuted" in printed
+
+
+# What each page says of its examples.
+PROMISES = {"README": readme, "core": core, "equations": equations, "falsify": falsify, "own-mdp": own_mdp}
+PROMISES |= {"tutorial": tutorial}
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
 )
-def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
+def test_python_examples_do_what_their_page_says(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     text = page.read_text()
     for name, content in re.findall(r"`([\w.]+\.csv)`.*?```csv\n(id.*?)```", text, re.S):
         (tmp_path / name).write_text(content)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), {"__name__": "__main__"})
-    assert capsys.readouterr().out
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), made := {"__name__": "__main__"})
+    PROMISES[page.stem](made, capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("package", ["mdp", "greedy_gq", "actor_critic"])
@@ -46,14 +95,26 @@ WITH_EXAMPLES = [path for path in sorted(ROOT.glob("ac_gq_jax/**/*.py")) if b">>
 
 @pytest.mark.parametrize("module", [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in WITH_EXAMPLES])
 def test_docstring_examples_run(module):
-    failed, tried = doctest.testmod(importlib.import_module(module))
+    failed, tried = doctest.testmod(importlib.import_module(module.removesuffix(".__init__")))
     assert tried and not failed
 
 
 def test_every_setting_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    settings = {name for rule in algorithms.built_in() for name in options_of(algorithms.load_rule(rule))}
-    assert not set(map(flag, settings)) - set(re.findall(r"--[\w-]+", text))
+    """The generated pages list whatever the code has, so what can be missing is a setting's own words."""
+    settings = [item for rule in algorithms.built_in() for item in settings_of(algorithms.get_rule(rule)).items()]
+    assert not [name for name, one in settings if one.help in ("", Setting(0).help)]
+
+
+def test_the_pages_name_only_flags_that_exist():
+    known = {flag(name) for rule in algorithms.built_in() for name in settings_of(algorithms.get_rule(rule))}
+    for file in ("ac_gq_jax/cli.py", "ac_gq_jax/core/general_settings.py", *ROOT.glob("benchmarks/*.py")):
+        known |= set(re.findall(r'"(--[a-z][\w-]*)"', (ROOT / file).read_text()))
+    known |= (
+        {"--help", "--states", "--actions"} | {"--kappa", "--lambda"} | {"--exclusive", "--mem"}
+    )  # examples'; Slurm's
+    for page in PAGES:
+        spans = re.findall(r"`[^`\n]+`|^ac-gq .*", page.read_text(), re.M)
+        assert not set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*", " ".join(spans))) - known, page.name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

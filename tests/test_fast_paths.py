@@ -15,9 +15,11 @@ from ac_gq_jax import mdp as mdps
 from ac_gq_jax.actor_critic.approximation import worst_approximation_error
 from ac_gq_jax.algorithms.ac import RULE as AC
 from ac_gq_jax.algorithms.neural.sampler import split_key
-from ac_gq_jax.core.engine import BLOCK
+from ac_gq_jax.core.sampling import BLOCK
+from ac_gq_jax.core.step import SAMPLE_STREAM, START_STREAM, run_key
+from ac_gq_jax.jax_tools.streams import fold_in
 from ac_gq_jax.mdp.sampling.alias import split_word
-from ac_gq_jax.sweep.programs import START_STREAM, STEP_STREAM, run_key, start
+from ac_gq_jax.sweep.programs import start
 
 pytestmark = pytest.mark.usefixtures("x64")
 NAME = np.zeros(2, np.uint32)
@@ -27,7 +29,7 @@ def first_run(family, settings, ticks):
     """Return the MDP, engine, lane, first state and random numbers of a sweep's first run."""
     cell, job = first_job(family, **settings)
     engine, lane = jax.tree.map(jnp.asarray, (job.engine, {name: values[0] for name, values in job.lanes.items()}))
-    blocks = [engine.noise(run_key(NAME, STEP_STREAM), block) for block in range(ticks // BLOCK + 1)]
+    blocks = [engine.noise(fold_in(run_key(*NAME), SAMPLE_STREAM), block) for block in range(ticks // BLOCK + 1)]
     noise = jax.tree.map(lambda *parts: jnp.concatenate(parts), *blocks)
     return cell.model.mdp, engine, lane, jax.jit(start)(engine, lane, NAME), noise
 
@@ -50,7 +52,7 @@ def test_greedy_gq_variants(options):
     settings = {"mdp": untidy(0), "horizons": updates, "seeds": 8, "sigma": 2, "iterates": True} | steps | options
     mdp, engine, _, _, (words, *_) = first_run("gq", settings, 10 * updates)
     problem, words, table = gq.make_problem(mdp, 0.95, sigma=2), iter(words), engine.sampler.table
-    position = table.first_state(run_key(NAME, START_STREAM))
+    position = table.first_state(fold_in(run_key(*NAME), START_STREAM))
     variant, radius, batch = options.get("variant"), options.get("radius", np.inf), options.get("batch", 1)
     draw = jax.jit(lambda position, word: table.transition(table.pick(position, word)))
     both = jax.jit(
@@ -127,7 +129,7 @@ def test_actor_critic(options):
     inner = options.get("inner_steps", 1)
     ticks, settings = 300, {"mdp": untidy(0), "horizons": 300 // inner, "seeds": 1, "dtype": "float64"} | options
     mdp, engine, lane, state, noise = first_run("ac", settings | {"beta": 3}, ticks)
-    sampler, actor, key = engine.sampler, engine.sampler.actor, split_key(run_key(NAME, START_STREAM)).critic
+    sampler, actor, key = engine.sampler, engine.actor, split_key(fold_in(run_key(*NAME), START_STREAM)).critic
     shape = {
         "width": options.get("widths"),
         "depth": options.get("depth", 2),
@@ -140,7 +142,10 @@ def test_actor_critic(options):
         (sample, pair), position = sampler.observe(
             sampler.solve_laws(ac.policy(actor, theta)), position, noise[tick], tick
         )
-        alpha, q = lane["alpha"] * ((tick + 1) % inner == 0), ac.q_value(critic, weights, *pair)
+        alpha, q = (
+            (-1 if "objective" in options else 1) * lane["alpha"] * ((tick + 1) % inner == 0),
+            ac.q_value(critic, weights, *pair),
+        )
         weights = ac.update_critic(critic, weights, sample, gamma=0.8, beta=lane["beta"], radius=lane["radius"])
         return (weights, ac.update_actor(actor, theta, pair, q, gamma=0.8, alpha=alpha), position), (
             weights,
@@ -170,7 +175,7 @@ def test_actor_critic(options):
 def test_the_engine_of_actor_critic_equals_its_plain_rule(options, monkeypatch):
     settings = {"mdp": untidy(0), "horizons": 200, "seeds": 2, "radius": 1, "dtype": "float64"} | options
     fast = ac_gq_jax.run("ac", **settings)
-    monkeypatch.setattr("ac_gq_jax.algorithms.ac.RULE", replace(AC, _hooks=replace(AC._hooks, engine=None)))
+    monkeypatch.setattr("ac_gq_jax.algorithms.ac.RULE", replace(AC, _fast_path=None))
     plain = ac_gq_jax.run("ac", **settings)
     assert (fast["projected_share"] > 0).all()
     for name in fast:

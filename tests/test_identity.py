@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 
 from ac_gq_jax import InputError, Rule, predict, run
-from ac_gq_jax.core import validation as checks
+from ac_gq_jax.core import inspection
 from ac_gq_jax.runs import identities
 from ac_gq_jax.runs.definitions import definition_digest
 from ac_gq_jax.store import results
@@ -57,7 +57,7 @@ def upgrade(monkeypatch, *, traces=False):
     """Stand in for a later release, which may also trace the same rule differently."""
     monkeypatch.setattr(identities, "code_digest", lambda: "later")
     if traces:
-        monkeypatch.setattr(checks, "digest", lambda *parts, digest=checks.digest: digest("later", *parts))
+        monkeypatch.setattr(inspection, "digest", lambda *parts, digest=inspection.digest: digest("later", *parts))
 
 
 @contextmanager
@@ -150,12 +150,6 @@ def test_a_rule_beside_is_part_of_the_result():
     run("td", beside=rule(), out="r.nc", **SMALL)
     with refused("the rule has changed"):
         run("td", beside=rule(kappa=2.0), out="r.nc", **SMALL)
-
-
-def test_a_rules_own_setting_is_never_taken_for_ours():
-    run(rule(settings={"kappa": 1.0, "claimed": 1.0}), out="r.nc", **SMALL)
-    with refused("--claimed"):
-        run(rule(settings={"kappa": 1.0, "claimed": 1.0}), claimed=2, out="r.nc", **SMALL)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from random_operations import KINDS, pick, valid_call
 from support import first_job
 
 from ac_gq_jax import Rule, run
-from ac_gq_jax.core.engine import at_tick
+from ac_gq_jax.core.sampling import at_tick
 from ac_gq_jax.jax_tools.jaxprs import reads, trace
 from ac_gq_jax.jax_tools.pytrees import STATIC
 from ac_gq_jax.jax_tools.runtime import cpu_options

@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 from support import untidy
 
 from ac_gq_jax import Rule, fit_rates, plot, predict, run
-from ac_gq_jax.algorithms.neural.settings import _first_tables
+from ac_gq_jax.algorithms.neural.infinite_width import _first_tables
 from ac_gq_jax.cli import main
 from ac_gq_jax.mdp import make_mdp
 from ac_gq_jax.prediction import moments, small_steps

@@ -144,7 +144,7 @@ def test_a_name_means_nothing(name):
     assert [rate.quantity for rate in fit_rates(named)] == [name]
 
 
-@pytest.mark.parametrize("name", ["lambda", "check", "step-size", "along", "λ"])
+@pytest.mark.parametrize("name", ["lambda", "check", "step-size", "batch", "λ"])
 def test_a_setting_may_have_any_name_that_makes_a_flag(name, tmp_path):
     (tmp_path / "rule.py").write_text(
         f"""import ac_gq_jax as a

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ac_gq_jax import InputError, Rule, predict, run, worst
-from ac_gq_jax.algorithms import load_rule
+from ac_gq_jax.algorithms import get_rule
 from ac_gq_jax.jax_tools.indexing import slips
 
 TABLE = np.arange(5.0)
@@ -140,7 +140,7 @@ def test_an_index_that_follows_the_trajectory_is_tried_only_along_it():
     [("gq", {"variant": "vr", "batch": 4}), ("sarsa", {}), ("q-learning", {"sampling": "synchronous"})],
 )
 def test_a_copy_of_a_built_in_rule_has_no_slip(name, options):
-    copy, built_in = (run(rule, **SMALL, **options) for rule in (replace(load_rule(name)), name))
+    copy, built_in = (run(rule, **SMALL, **options) for rule in (replace(get_rule(name)), name))
     np.testing.assert_allclose(copy["final_theta"], built_in["final_theta"], rtol=1e-9)
 
 

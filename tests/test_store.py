@@ -17,7 +17,6 @@ from stored.unlike import TABLE
 from support import ROOT, untidy
 
 from ac_gq_jax import InputError, Rule, run
-from ac_gq_jax.core.models import stored_mdp
 from ac_gq_jax.jax_tools.runtime import exact_mode
 from ac_gq_jax.mdp import MDP, make_mdp
 from ac_gq_jax.mdp.io.read_npz import MAKER
@@ -27,7 +26,7 @@ from ac_gq_jax.store import results
 from ac_gq_jax.store.cases import join_cases, split_cases
 from ac_gq_jax.store.checkpoints import Checkpoints, checkpointing
 from ac_gq_jax.store.locks import locked
-from ac_gq_jax.store.mdps import stored_mdps
+from ac_gq_jax.store.mdps import mdp_arrays, stored_mdp, stored_mdps
 from ac_gq_jax.store.ownership import METADATA, TITLE, is_ours, refuse_foreign
 from ac_gq_jax.store.upgrades import upgrade
 from ac_gq_jax.sweep.dataset import check_size, planned_mdps
@@ -260,7 +259,7 @@ def assert_same_mdps(actual, expected):
 
 def test_a_results_mdps_come_unpadded_in_the_order_of_the_grid(uneven, tmp_path):
     alone = [
-        plan("td", mdp=source, mdp_seed=seed, **SMALL).cells[0].model.variables()
+        mdp_arrays(plan("td", mdp=source, mdp_seed=seed, **SMALL).cells[0].model.mdp)
         for source in UNEVEN["mdp"]
         for seed in UNEVEN["mdp_seed"]
     ]
@@ -401,10 +400,9 @@ def test_a_netcdf4_file_is_not_called_damaged(tmp_path, monkeypatch):
         results.load(tmp_path / "again.nc")
 
 
-@pytest.mark.parametrize("engine", ["netCDF4", "h5netcdf"])
-def test_a_result_saved_again_as_netcdf4_opens(engine, tmp_path):
-    pytest.importorskip(engine)
-    xr.load_dataset(STORED).to_netcdf(tmp_path / "again.nc", engine=engine.lower())
+def test_a_result_saved_again_as_netcdf4_opens(tmp_path):
+    xr.load_dataset(STORED).to_netcdf(tmp_path / "again.nc", engine="netcdf4")
+    assert (tmp_path / "again.nc").read_bytes().startswith(b"\x89HDF")
     xr.testing.assert_identical(results.load(tmp_path / "again.nc"), results.load(STORED))
 
 

@@ -14,8 +14,8 @@ import xarray as xr
 from support import ROOT, first_job, untidy
 
 from ac_gq_jax import InputError, Rule, fit_rates, plot, run
-from ac_gq_jax.algorithms.neural import diagnostics as _diagnostics
-from ac_gq_jax.algorithms.neural.settings import padded_sizes
+from ac_gq_jax.algorithms.neural import diagnostics
+from ac_gq_jax.algorithms.neural.padding import padded_sizes
 from ac_gq_jax.jax_tools.jaxprs import trace
 from ac_gq_jax.store import checkpoints, results
 from ac_gq_jax.store.cases import join_cases, split_cases
@@ -139,7 +139,9 @@ def test_new_numbers_compile_nothing(family, caplog):
     run(family, horizons=300, seeds=8, radius=30)
     with jax.log_compiles():
         run(family, horizons=[77, 900], seeds=8, seed=5, alpha=0.3, beta_power=0.6, radius=25)
-    assert "Compiling" not in caplog.text
+        assert "Compiling" not in caplog.text
+        run(family, horizons=300, seeds=8, radius=30, mdp="garnet:7,2,2", **({"depth": 1} if family == "ac" else {}))
+    assert "Compiling" in caplog.text, "a new shape does compile, and that is seen"
 
 
 def test_a_mid_sized_mdp_is_measured_and_predicted():
@@ -250,11 +252,11 @@ def test_sweeps_lower_for_accelerators(family, options, platform, x64):
 def test_epsilon_is_solved_on_the_host_in_full_precision(monkeypatch):
     seen = []
 
-    def watched(bound, basis, width, radius, key, targets, epsilon=_diagnostics._epsilon):
+    def watched(task, shape, radius, key, targets, epsilon=diagnostics._epsilon):
         seen.append((targets.dtype, jax.config.jax_default_device, jax.config.jax_default_matmul_precision))
-        return epsilon(bound, basis, width, radius, key, targets)
+        return epsilon(task, shape, radius, key, targets)
 
-    monkeypatch.setattr(_diagnostics, "_epsilon", watched)
+    monkeypatch.setattr(diagnostics, "_epsilon", watched)
     with jax.default_device(jax.devices()[-1]), jax.default_matmul_precision("bfloat16"):
         run("ac", critic="linear", epsilon=True, horizons=5, seeds=1, dtype="float32")
     assert seen == [(np.float64, devices.host(), "highest")]

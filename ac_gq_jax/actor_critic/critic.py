@@ -8,10 +8,12 @@ import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.exact import Table
+from ac_gq_jax.mdp.precision import has_tracer
 
 # Each maps 0 to 0, so units whose weights are all zero stay silent and get no gradient. Padding relies on that.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -79,6 +81,8 @@ def make_critic(
     inputs = jnp.asarray(inputs)
     chex.assert_rank(inputs, 3)
     size = int(width) if max_width is None else max_width  # type: ignore[arg-type]
+    if not has_tracer(width) and np.asarray(width) > size:
+        raise InputError(f"A width of {width:g} does not fit a critic that was made for at most {size}.")
     width = jnp.asarray(width, inputs.dtype)
     # A traced width cannot raise, so one that does not fit gives NaN instead of a wrong network.
     active = (jnp.arange(size) < width) * jnp.where(width <= size, 1, jnp.nan).astype(inputs.dtype)

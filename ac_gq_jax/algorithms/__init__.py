@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,22 +26,31 @@ def describe(name: str) -> dict[str, str]:
     return {"name": name, "source": source, "claim": claim}
 
 
-def load_rule(spec: str) -> "Rule":
-    """Return the built-in rule of this name, or the one that FILE.py:NAME names."""
+def get_rule(name: str) -> "Rule":
+    """Return the built-in rule of this name, or the one that "FILE.py:NAME" names.
+
+    Any of its fields can be changed by `dataclasses.replace`.
+
+    >>> from dataclasses import replace
+    >>> from ac_gq_jax import run
+    >>> still = replace(get_rule("q-learning"), update=lambda task, params, sample: {"theta": 0 * params["theta"]})
+    >>> run(still, horizons=10, seeds=1)["final_theta"].any().item()
+    False
+    """
     from ac_gq_jax.core.rule import Rule  # only here: it imports JAX
 
-    if spec in (known := built_in()):
-        return import_module(f"{__name__}.{known[spec].stem}").RULE
-    path, _, name = spec.rpartition(":")
+    if name in (known := built_in()):
+        return import_module(f"{__name__}.{known[name].stem}").RULE
+    path, _, variable = str(name).rpartition(":")
     if not path.endswith(".py"):
-        close = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(spec, known, 1))
+        close = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name, known, 1))
         raise InputError(
-            f"Unknown algorithm {spec!r}.{close} Use {', '.join(known)}, or FILE.py:NAME for a rule of your own."
+            f"Unknown algorithm {name!r}.{close} Use {', '.join(known)}, or FILE.py:NAME for a rule of your own."
         )
     rules = {key: value for key, value in vars(load_file(path)).items() if isinstance(value, Rule)}
-    if name not in rules:
-        raise InputError(f"{path} defines no Rule called {name!r}. Its rules are: {', '.join(rules) or 'none'}.")
-    return rules[name]
+    if variable not in rules:
+        raise InputError(f"{path} defines no Rule called {variable!r}. Its rules are: {', '.join(rules) or 'none'}.")
+    return rules[variable]
 
 
 def find_rule(algorithm: "str | Rule") -> tuple["Rule", str, str | None]:
@@ -48,6 +58,8 @@ def find_rule(algorithm: "str | Rule") -> tuple["Rule", str, str | None]:
     from ac_gq_jax.core.rule import Rule
 
     if isinstance(algorithm, Rule):
-        return algorithm, "rule", None
+        loaded = ((name, sys.modules.get(f"{__name__}.{path.stem}")) for name, path in built_in().items())
+        name = next((name for name, module in loaded if getattr(module, "RULE", None) is algorithm), None)
+        return algorithm, name or "rule", name
     spec = str(algorithm)
-    return load_rule(spec), Path(spec).name, spec if spec in built_in() else None
+    return get_rule(spec), Path(spec).name, spec if spec in built_in() else None

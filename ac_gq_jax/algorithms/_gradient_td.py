@@ -10,7 +10,6 @@ from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_
 from ac_gq_jax.core.general_settings import half_decades
 from ac_gq_jax.core.rule import Params, Rule, Sample, Task
 from ac_gq_jax.core.settings import Setting, Values
-from ac_gq_jax.core.variants import with_variants
 from ac_gq_jax.mdp.span import least_squares
 from ac_gq_jax.mdp.targets import live_pairs, td_errors
 
@@ -55,7 +54,7 @@ def gradient_td(direction: Direction, **settings: Setting) -> Rule:
             omega -= task.settings["ridge"] * live_pairs(task.mdp)[sample.state, sample.action].sum() * params["omega"]
         return {"theta": direction(delta, tracked, phi, task.gamma * next_phi), "omega": omega}
 
-    rule = Rule(
+    return Rule(
         prepare=prepare,
         start=start,
         update=update,
@@ -65,4 +64,3 @@ def gradient_td(direction: Direction, **settings: Setting) -> Rule:
         settings={"theta0": THETA0, **settings},
         defaults={"horizons": half_decades(4, 6)},
     )
-    return with_variants(rule)

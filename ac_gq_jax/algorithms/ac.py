@@ -5,8 +5,7 @@ With one loop and both steps proportional to 1/√T, the means Δ_V of ‖∇V�
 O(1/√T) + O(ε) + Õ(1/√m) (Theorem 3.1).
 """
 
-from dataclasses import replace
-
+import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
@@ -14,8 +13,12 @@ from ac_gq_jax.actor_critic.actor import network_parameters, policy
 from ac_gq_jax.actor_critic.exact import critic_error, mean_actor_direction, value_gradient
 from ac_gq_jax.actor_critic.updates import actor_direction
 from ac_gq_jax.algorithms.neural import critics as critics
-from ac_gq_jax.algorithms.neural.sampler import Observation, split_key
-from ac_gq_jax.algorithms.neural.settings import DEFAULTS, FALLBACKS, HOOKS, SETTINGS
+from ac_gq_jax.algorithms.neural import settings as neural
+from ac_gq_jax.algorithms.neural.diagnostics import diagnostics
+from ac_gq_jax.algorithms.neural.fast_path import fast_path
+from ac_gq_jax.algorithms.neural.infinite_width import theory
+from ac_gq_jax.algorithms.neural.review import AXES, CAVEATS, review
+from ac_gq_jax.algorithms.neural.sampler import Observation, make_sampler, split_key
 from ac_gq_jax.core.rule import Params, Rule, Task
 from ac_gq_jax.core.settings import Values
 
@@ -28,8 +31,9 @@ def start(task: Task, key: Array) -> Params:
 
 
 def actor_gain(task: Task) -> Array:
-    """The actor moves at the last of every `inner_steps` steps of the critic."""
-    return HOOKS.clock.completes(task.settings, task.tick.number) / (1 - task.gamma)
+    """The actor moves at the last of every `inner_steps` steps of the critic. It descends if rewards are costs."""
+    sign = -1 if task.settings["objective"] == "cost" else 1
+    return jnp.where(task.tick.completes, sign / (1 - task.gamma), 0)
 
 
 def update(task: Task, params: Params, sample: Observation) -> Params:
@@ -61,16 +65,27 @@ def rate(settings: Values) -> dict[str, float | None]:
 RULE = Rule(
     prepare=critics.prepare,
     start=start,
-    update=update,  # type: ignore[arg-type]
+    sampler=make_sampler,
+    update=update,
+    mean=mean,
+    project=critics.project,
+    clock=neural.CLOCK,
     output=critics.view,
     residuals=residuals,
     errors=errors,
+    diagnostics=diagnostics,
+    twins=neural.twins,
+    review=review,
     rate=rate,
     log_power=lambda settings: 2.0 * (settings["sampling"] == "markov"),
+    axes=AXES,
+    caveats=CAVEATS,
     fast=("critic", "shadow"),
     memory=("origin",),
-    settings=SETTINGS,
-    defaults=DEFAULTS,
-    fallbacks=FALLBACKS,
-    _hooks=replace(HOOKS, mean=mean),
+    settings=neural.SETTINGS,
+    defaults=neural.DEFAULTS,
+    fallbacks=neural.FALLBACKS,
+    _fast_path=fast_path,
+    _theory=theory,
+    _measured_with=("actor", "kernel_gap", "epsilon"),
 )

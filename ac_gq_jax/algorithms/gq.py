@@ -4,22 +4,23 @@ With steps T^−a and T^−b, the mean of ‖∇J‖² over T steps falls as T^�
 (Theorem 1). The tracking error falls as T^−min(1−b, b) (Lemma 5).
 """
 
+from typing import Literal
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array
+from xarray import DataArray, Dataset
 
 from ac_gq_jax.algorithms._linear import THETA0, first_theta, is_traced, require_covariance, require_full_rank
 from ac_gq_jax.core.general_settings import ONE_SAMPLE_CONSTANT_STEPS, half_decades
-from ac_gq_jax.core.hooks import Hooks
 from ac_gq_jax.core.parsers import number
-from ac_gq_jax.core.rule import Params, Rule, Sample, Task
-from ac_gq_jax.core.settings import Option, Setting, Values
-from ac_gq_jax.core.variants import with_variants
+from ac_gq_jax.core.rule import Diagnostic, Diagnostics, Params, Rule, Sample, Task
+from ac_gq_jax.core.settings import Setting, Values
 from ac_gq_jax.greedy_gq.equations import Problem, Weights, direction, stationary_moments, target_policy
 from ac_gq_jax.greedy_gq.exact import mean_direction, objective, objective_gradient, omega_star
-from ac_gq_jax.jax_tools.projection import project, reaches_sphere, squared_norm
+from ac_gq_jax.jax_tools.projection import project
 from ac_gq_jax.mdp.exact import state_values
 from ac_gq_jax.mdp.targets import live_pairs, visit_shares
 
@@ -43,7 +44,7 @@ def unpack(task: Task, params: Params) -> tuple[Problem, Weights]:
 def start(task: Task, key: Array) -> Params:
     """Algorithm 1 returns θ_W, for a uniform W."""
     theta = first_theta(task) * task.features.any((0, 1))
-    step = jax.random.randint(key, (), 0, task.horizon, jnp.int64)
+    step = jax.random.randint(key, (), 0, task.horizon, int)
     return {"theta": theta, "omega": jnp.zeros_like(theta), "output": theta, "output_step": step}
 
 
@@ -61,10 +62,9 @@ def mean(task: Task, params: Params) -> Params:
     return optax.tree.scale(share, mean_direction(*unpack(task, params))._asdict()) | random_output(task, params)
 
 
-def project_each(task: Task, params: Params, radius: Array) -> tuple[Params, Array]:
+def project_each(task: Task, params: Params, radius: Array) -> Params:
     """Appendix A projects θ and ω, each by itself."""
-    on_sphere = reaches_sphere(jnp.maximum(squared_norm(params["theta"]), squared_norm(params["omega"])), radius)
-    return params | {name: project(params[name], radius) for name in Weights._fields}, on_sphere
+    return params | {name: project(params[name], radius) for name in Weights._fields}
 
 
 def residuals(task: Task, params: Params) -> dict[str, Array]:
@@ -72,17 +72,28 @@ def residuals(task: Task, params: Params) -> dict[str, Array]:
     return {"grad_norm_sq": objective_gradient(problem, theta), "tracking_error": omega - omega_star(problem, theta)}
 
 
-def measures(task: Task, params: Params) -> dict[str, Array]:
-    problem, weights = unpack(task, params)
-    return {"objective": objective(problem, weights.theta)} | (weights._asdict() if task.settings["iterates"] else {})
-
-
-def outcome(task: Task, params: Params) -> dict[str, Array]:
+def target_value(task: Task, params: Params) -> Array:
+    """Return the value of the target policy, from the start."""
     problem, (theta, _) = unpack(task, params)
     policy = jax.vmap(lambda state: target_policy(problem, theta, state))(jnp.arange(task.mdp.states))
-    value = task.mdp.start @ state_values(task.mdp, policy, task.gamma)
-    output = {"output_theta": params["output"], "output_step": params["output_step"]}
-    return {"final_value": value, "final_theta": theta} | output
+    return task.mdp.start @ state_values(task.mdp, policy, task.gamma)
+
+
+def diagnostics(settings: Values) -> Diagnostics:
+    def vector(entry: str, reduce: Literal["mean", "last"]) -> Diagnostic:
+        return Diagnostic(lambda task, params: params[entry], dims=("feature",), reduce=reduce)
+
+    iterates = {entry: vector(entry, "mean") for entry in Weights._fields} if settings["iterates"] else {}
+    return iterates | {
+        "objective": Diagnostic(lambda task, params: objective(unpack(task, params)[0], params["theta"])),
+        "final_value": Diagnostic(target_value, reduce="last"),
+        "final_theta": vector("theta", "last"),
+        "final_omega": vector("omega", "last"),
+        "output_theta": vector("output", "last"),
+        "output_step": Diagnostic(lambda task, params: params["output_step"], reduce="last"),
+        "final_output": None,
+        "final_output_step": None,
+    }
 
 
 def rate(settings: Values) -> dict[str, float | None]:
@@ -92,36 +103,32 @@ def rate(settings: Values) -> dict[str, float | None]:
     return {name: round(exponent, 12) if covered else None for name, exponent in exponents.items()}
 
 
-def notes(task: Task) -> list[str]:
-    norm = np.linalg.norm(task.features, axis=-1).max()
-    return [f"The features' norms reach {norm:.3g}, and Assumption 2 needs at most 1."] * bool(norm > 1 + 1e-6)
+def review(result: Dataset, tasks: DataArray) -> tuple[Dataset, list[str]]:
+    norm = max(np.linalg.norm(task.features, axis=-1).max() for task in tasks.values.flat)
+    if norm > 1 + 1e-6:
+        return result, [f"The features' norms reach {norm:.3g}, and Assumption 2 needs at most 1."]
+    return result, []
 
 
-RULE = with_variants(
-    Rule(
-        prepare=prepare,
-        start=start,
-        update=update,
-        residuals=residuals,
-        rate=rate,
-        log_power=lambda settings: float(settings["sampling"] == "markov"),
-        fast=("omega",),
-        memory=("output", "output_step"),
-        settings={
-            "sigma": Setting(1.0, "the target policy is softmax(σθᵀφ)", low=0),
-            "theta0": Option(1.0, number(), THETA0.help, role="lane"),
-            "iterates": Setting(False, "also store θ and ω at each record"),
-        },
-        defaults={"horizons": half_decades(3, 6)},
-        _hooks=Hooks(
-            general=ONE_SAMPLE_CONSTANT_STEPS,
-            notes=notes,
-            project=project_each,
-            mean=mean,
-            measured_with=("iterates",),
-            measures=measures,
-            outcome=outcome,
-            dims=lambda _: dict.fromkeys(("final_theta", "output_theta", "theta", "omega"), ("feature",)),
-        ),
-    )
+RULE = Rule(
+    prepare=prepare,
+    start=start,
+    update=update,
+    mean=mean,
+    project=project_each,
+    residuals=residuals,
+    diagnostics=diagnostics,
+    review=review,
+    rate=rate,
+    log_power=lambda settings: float(settings["sampling"] == "markov"),
+    fast=("omega",),
+    memory=("output", "output_step"),
+    settings={
+        **ONE_SAMPLE_CONSTANT_STEPS,
+        "sigma": Setting(1.0, "the target policy is softmax(σθᵀφ)", low=0),
+        "theta0": Setting(1.0, THETA0.help, parse=number(), role="run"),
+        "iterates": Setting(False, "also store θ and ω at each record"),
+    },
+    defaults={"horizons": half_decades(3, 6)},
+    _measured_with=("iterates",),
 )

@@ -16,15 +16,13 @@ from ac_gq_jax.actor_critic.actor import policy
 from ac_gq_jax.actor_critic.exact import critic_error
 from ac_gq_jax.algorithms.neural import critics as critics
 from ac_gq_jax.algorithms.neural import settings as neural
+from ac_gq_jax.algorithms.neural.diagnostics import diagnostics
+from ac_gq_jax.algorithms.neural.review import AXES, CAVEATS, review
 from ac_gq_jax.algorithms.neural.sampler import split_key
 from ac_gq_jax.core.general_settings import half_decades
-from ac_gq_jax.core.hooks import Theory
 from ac_gq_jax.core.rule import Params, Rule, Sample, Task
 from ac_gq_jax.core.settings import Setting, Values
-from ac_gq_jax.errors import NotPredictable
 from ac_gq_jax.mdp.targets import optimality_gap
-
-SOFTMAX_TABLE = {"actor": "table", "floor": 0.0, "objective": "reward"}
 
 
 def log_policy(task: Task, theta: Array) -> Array:
@@ -43,7 +41,7 @@ def update(task: Task, params: Params, sample: Sample) -> Params:
     def natural() -> Array:
         return (critics.table(task, params) - entropy * logs) / (1 - task.gamma)
 
-    moves = neural.HOOKS.clock.completes(task.settings, task.tick.number)
+    moves = task.tick.completes
     soft = sample._replace(reward=sample.reward - task.gamma * entropy * logs[sample.next_state, sample.next_action])
     return {"theta": jax.lax.cond(moves, natural, lambda: jnp.zeros_like(logs))} | critics.update(task, params, soft)
 
@@ -65,33 +63,30 @@ def rate(settings: Values) -> dict[str, float | None]:
     return {"optimality_gap": -0.5 if covered else None}
 
 
-def theory(settings: Values) -> Theory:
-    raise NotPredictable("it does not cover a double loop")
-
-
 RULE = Rule(
     prepare=critics.prepare,
     start=start,
-    update=update,
     policy=lambda task, params, state: jax.nn.softmax(params["theta"][state], where=task.mdp.available[state]),
+    update=update,
+    project=critics.project,
+    clock=neural.CLOCK,
     output=critics.view,
     errors=errors,
+    diagnostics=diagnostics,
+    twins=neural.twins,
+    review=review,
     rate=rate,
+    axes=AXES,
+    caveats=CAVEATS,
     fast=("critic", "shadow"),
     memory=("origin",),
     settings={
-        **neural.CRITIC,
+        **neural.SETTINGS,
+        **neural.SOFTMAX_TABLE,
         "inner_steps": replace(neural.SETTINGS["inner_steps"], default=(30,)),
         "entropy": Setting(0.0, "τ, the weight of the policy's entropy", low=0),
     },
     defaults={**neural.DEFAULTS, "depth": 1, "horizons": half_decades(2.5, 4)},
     fallbacks=neural.FALLBACKS,
-    _hooks=replace(
-        neural.HOOKS,
-        derive=lambda cells: [SOFTMAX_TABLE | more for more in neural.derive([SOFTMAX_TABLE | cell for cell in cells])],
-        sampler=None,
-        law=None,
-        engine=None,
-        theory=theory,
-    ),
+    _measured_with=("actor", "kernel_gap", "epsilon"),
 )

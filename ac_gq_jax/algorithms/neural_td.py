@@ -11,16 +11,15 @@ import numpy as np
 from ac_gq_jax.algorithms.ac import RULE as ACTOR_CRITIC
 from ac_gq_jax.algorithms.neural import critics as critics
 from ac_gq_jax.algorithms.neural import settings as neural
+from ac_gq_jax.core.general_settings import GENERAL_SETTINGS
 from ac_gq_jax.core.rule import Task
-from ac_gq_jax.core.settings import Values
+from ac_gq_jax.core.settings import Setting, Values
 
 STILL_ACTOR = {
-    "alpha": 0.0,
-    "alpha_power": 0.0,
-    "actor": "table",
-    "floor": 0.0,
-    "objective": "reward",
-    "inner_steps": 1,
+    **neural.SOFTMAX_TABLE,
+    "alpha": replace(GENERAL_SETTINGS["alpha"], default=0.0, fixed=True),
+    "alpha_power": replace(GENERAL_SETTINGS["alpha_power"], default=0.0, fixed=True),
+    "inner_steps": Setting(1, fixed=True),
 }
 
 
@@ -34,15 +33,4 @@ def rate(settings: Values) -> float | None:
     return -0.5 if settings["beta_power"] == 0.5 and settings["sampling"] != "mean" else None
 
 
-RULE = replace(
-    ACTOR_CRITIC,
-    prepare=prepare,
-    residuals=None,
-    rate=rate,
-    settings=neural.CRITIC,
-    _hooks=replace(
-        ACTOR_CRITIC._hooks,
-        general={**neural.HOOKS.general, "alpha": None, "alpha_power": None},
-        derive=lambda cells: [STILL_ACTOR | more for more in neural.derive([STILL_ACTOR | cell for cell in cells])],
-    ),
-)
+RULE = replace(ACTOR_CRITIC, prepare=prepare, residuals=None, rate=rate, settings=neural.SETTINGS | STILL_ACTOR)

@@ -8,22 +8,24 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ac_gq_jax.algorithms._evaluation import Evaluation, distances, solve, td_terms
-from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta, is_traced, start_rate, step_power
+from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta, start_rate, step_power
 from ac_gq_jax.core.general_settings import half_decades
 from ac_gq_jax.core.rule import Params, Rule, Sample, Task
 from ac_gq_jax.core.settings import Setting, Values
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.mdp.precision import has_tracer
 from ac_gq_jax.mdp.targets import evaluated_policy, live_pairs
 
 
 def prepare(task: Task) -> Evaluation:
     """A trace fades by γλ times the importance ratio. That is 0 in a terminal state, after the last reward."""
     mdp, trace = task.mdp, task.settings["trace"]
-    if trace == 0:
+    if not has_tracer(trace) and trace == 0:
         return solve(task)
-    if not is_traced(task) and (evaluated_policy(mdp)[mdp.behaviour == 0] > 0).any():
+    uncovered = ((evaluated_policy(mdp) > 0) & (mdp.behaviour == 0)).any() & (trace > 0)
+    if not has_tracer(uncovered) and uncovered:
         raise InputError("The target policy takes an action that the behaviour never does, so --trace must be 0.")
-    ratio = evaluated_policy(mdp) / jnp.where(mdp.behaviour > 0, mdp.behaviour, 1)
+    ratio = jnp.where(uncovered, jnp.nan, evaluated_policy(mdp) / jnp.where(mdp.behaviour > 0, mdp.behaviour, 1))
     return solve(task, trace)._replace(fading=task.gamma * trace * ratio * live_pairs(mdp))
 
 

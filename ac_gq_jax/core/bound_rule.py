@@ -1,6 +1,7 @@
-"""A rule bound to one MDP and its settings: the form in which engines, the referee and the predictor call it."""
+"""A rule bound to one MDP and its settings: its functions, with defaults filled in and types made regular."""
 
-from dataclasses import dataclass, field, replace
+import math
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -9,10 +10,11 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
-from ac_gq_jax.core.engine import Clock, Numbers, Tick
-from ac_gq_jax.core.rule import Params, Rule, Sample, Task
+from ac_gq_jax.core.rule import Diagnostics, Numbers, Params, Rule, Sample, Task
+from ac_gq_jax.jax_tools.jaxprs import trace
 from ac_gq_jax.jax_tools.projection import project, reaches_sphere, squared_norm
 from ac_gq_jax.jax_tools.pytrees import STATIC
+from ac_gq_jax.jax_tools.streams import counted_key
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class Program:
     Attributes:
         code: stands for the rule. Its functions cannot, since they may read globals that have changed.
         static: the static settings.
-        by_lane: the names of the settings that the rule reads from a lane.
+        own_numbers: the names of the rule's settings in which runs may differ.
+        random: whether `update` reads `task.key`.
         indexes: whether a user's rule has an index that may be out of range.
         token: unlike any other, if the rule calls back to Python or has an effect, which its trace does not show.
         opaque: whether its numbers depend on such a call.
@@ -32,6 +35,7 @@ class Program:
     code: str
     static: tuple[tuple[str, Any], ...]
     own_numbers: tuple[str, ...]
+    random: bool = False
     indexes: bool = False
     token: object = None
     opaque: bool = False
@@ -51,24 +55,16 @@ class BoundRule:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Return the settings that no lane changes."""
+        """Return the settings that all its runs share."""
         return dict(self.program.static) | self.shared.settings
 
-    def task(self, numbers: Numbers, index: Any = 0, word: Any = None) -> Task:
-        """Return one run's task at a tick."""
+    def task(self, numbers: Numbers, tick: Any = 0, word: Any = None, key: Array | None = None) -> Task:
+        """Return one run's task at a tick. Only `update` is given the run's `key`."""
         settings = self.settings | {name: numbers[name] for name in self.program.own_numbers}
-        index = jnp.asarray(index, jnp.int64)
-        tick = Tick(index, self.rule._hooks.clock.updates(settings, index), word)
-        step = tick.updates.astype(self.shared.gamma.dtype)
-        return self.shared._replace(settings=settings, step=step, horizon=numbers["horizon"], tick=tick)
-
-    def referee(self) -> "BoundRule":
-        """Return the rule as it is measured."""
-        if (names := self.rule._hooks.measured_with) is None:
-            return self
-        static = tuple(item for item in self.program.static if item[0] in names)
-        rule = replace(self.rule, _hooks=replace(self.rule._hooks, clock=Clock()))
-        return BoundRule(self.shared._replace(settings={}), replace(self.program, rule=rule, static=static))
+        now = self.rule.clock.at(settings, jnp.asarray(tick, int), word)
+        fresh = counted_key(key, now.number) if key is not None and self.program.random else None
+        step = now.updates.astype(self.shared.gamma.dtype)
+        return self.shared._replace(settings=settings, step=step, horizon=numbers["horizon"], tick=now, key=fresh)
 
     def stepped(self, params: Params) -> Params:
         return {name: entry for name, entry in params.items() if name not in self.rule.memory}
@@ -89,31 +85,49 @@ class BoundRule:
     def first_params(self, numbers: Numbers, key: Array) -> Params:
         """Return the start, after any projection of the rule's own."""
         params = self.start(task := self.task(numbers), key)
-        return (
-            self.project(task, params, numbers["radius"])[0]
-            if self.rule._hooks.project and "radius" in numbers
-            else params
-        )
+        return self.project(task, params, numbers.get("radius", math.inf)) if self.rule.project else params
 
     def update(self, task: Task, params: Params, sample: Sample) -> Params:
         return like(params, self.rule.update(task, params, sample))
 
     def step_sizes(self, numbers: Numbers, step: Any, params: Params) -> Params:
-        """Return the step size of each stepped entry. A lane holds a decay only if it is not 0."""
+        """Return the step size of each stepped entry. The numbers hold a decay only if it is not 0."""
 
         def size(name: str) -> Array:
-            return (
-                numbers[name] * (step + 1) ** -numbers[f"{name}_decay"] if f"{name}_decay" in numbers else numbers[name]
-            )
+            if f"{name}_decay" in numbers:
+                return numbers[name] * (step + 1) ** -numbers[f"{name}_decay"]
+            return numbers[name]
 
         return {name: size("beta" if name in self.rule.fast else "alpha") for name in self.stepped(params)}
 
-    def project(self, task: Task, params: Params, radius: Array) -> tuple[Params, Array]:
-        """Return the params in their ball, and whether they are on its sphere."""
-        if own := self.rule._hooks.project:
-            return own(task, params, radius)
-        stepped = self.stepped(params)
-        return params | project(stepped, radius), reaches_sphere(squared_norm(stepped), radius)
+    def project(self, task: Task, params: Params, radius: Any) -> Params:
+        """Return the params in their ball."""
+        if self.rule.project:
+            return like(params, self.rule.project(task, params, radius))
+        return params | project(self.stepped(params), radius)
+
+    def reaches_sphere(self, task: Task, params: Params, radius: Array) -> Array:
+        """Say whether params are on their ball's sphere or beyond it: whether a slightly smaller ball moves them."""
+        if not self.rule.project:
+            return reaches_sphere(squared_norm(self.stepped(params)), radius)
+        ulp = float(jnp.finfo(self.shared.gamma.dtype).eps)
+        nearer = self.project(task, params, radius * (1 - 256 * ulp))
+
+        def moved(before: Array, after: Array) -> Array:
+            return jnp.abs(after - before).max(initial=0) > 4 * ulp * jnp.abs(before).max(initial=0)
+
+        return jnp.array(jax.tree.leaves(jax.tree.map(moved, self.stepped(params), self.stepped(nearer)))).any()
+
+    def constrains(self, numbers: Numbers) -> bool:
+        """Say whether the rule's own projection may act at an infinite radius, as one onto a simplex does."""
+
+        def unbounded(rule: BoundRule, numbers: Numbers, params: Params) -> Params:
+            return rule.project(rule.task(numbers), params, math.inf)
+
+        if not self.rule.project:
+            return False
+        traced = trace(unbounded, self, numbers, self.param_shapes(numbers))
+        return traced.results != traced.arguments[2]
 
     def view(self, task: Task, params: Params) -> Params:
         return _arrays(self.rule.output(task, params)) if self.rule.output else params
@@ -128,21 +142,29 @@ class BoundRule:
         squared = {name: squared_norm(self.floats(vector)) for name, vector in self.residuals(task, view).items()}
         return squared | self.scalar_errors(task, view)
 
+    def diagnostics(self) -> Diagnostics:
+        declared = self.rule.diagnostics
+        return declared(dict(self.program.static)) if callable(declared) else declared or {}
+
     def record(self, numbers: Numbers, view: Params) -> dict[str, dict[str, Array]]:
         """Return what is solved at each record."""
-        task, measures = self.task(numbers), self.rule._hooks.measures
-        return {"error": self.errors(task, view), "measure": measures(task, view) if measures else {}}
+        task = self.task(numbers)
+        return {"error": self.errors(task, view), "measure": self.diagnose(task, view, last=False)}
 
     def outcome(self, numbers: Numbers, view: Params) -> dict[str, dict[str, Array]]:
         """Return what is stored once, at the end. A pytree becomes one vector."""
-        if own := self.rule._hooks.outcome:
-            return {"outcome": own(self.task(numbers), view)}
-        arrays = {name: one if hasattr(one, "shape") else ravel_pytree(one)[0] for name, one in view.items()}
-        return {"outcome": {f"final_{name}": array for name, array in arrays.items() if array.size}}
+        finals = {f"final_{name}": one if hasattr(one, "shape") else ravel_pytree(one)[0] for name, one in view.items()}
+        kept = {name: array for name, array in finals.items() if array.size and name not in self.diagnostics()}
+        return {"outcome": kept | self.diagnose(self.task(numbers), view, last=True)}
+
+    def diagnose(self, task: Task, view: Params, *, last: bool) -> dict[str, Array]:
+        """Return the diagnostics that are measured only at the end, or else the others."""
+        chosen = {name: one for name, one in self.diagnostics().items() if one and (one.reduce == "last") == last}
+        return {name: jnp.asarray(one.measure(task, view)) for name, one in chosen.items()}
 
 
 def like(params: Params, returned: Params) -> Params:
-    """Return what `update` returned, in the dtypes of the params."""
+    """Return what one of the rule's functions returned, in the dtypes of the params."""
     return {
         name: jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), params[name], returned[name])
         for name in params

@@ -1,129 +1,13 @@
-"""What the driver runs: an engine, with its sampler and its clock. The first two are pytrees, written for one seed."""
+"""What the driver runs: the plain step or a faster form of it, as a pytree, written for one seed."""
 
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array
 
-from ac_gq_jax.jax_tools.pytrees import cast
-from ac_gq_jax.jax_tools.streams import fold_in
-
-Numbers = dict[
-    str, Any
-]  # the numbers in which the runs of one batch differ. They are traced: new values compile nothing
-
-BLOCK = 256  # ticks whose random numbers are drawn at once
-
-
-class Clock:
-    """How ticks, updates and samples count up. A tick is one call of `update`, and T counts the updates of θ."""
-
-    def period(self, settings: dict[str, Any]) -> Any:
-        """Return the ticks in one update."""
-        return 1
-
-    def ticks(self, settings: dict[str, Any], updates: Any) -> Any:
-        """Return how many ticks the first `updates` updates take."""
-        return updates * self.period(settings)
-
-    def updates(self, settings: dict[str, Any], tick: Array) -> Array:
-        """Return how many updates come before this tick."""
-        return tick // jnp.asarray(self.period(settings), tick.dtype)
-
-    def completes(self, settings: dict[str, Any], tick: Array) -> Array:
-        """Say whether this tick is the last of an update."""
-        return self.updates(settings, tick + 1) > self.updates(settings, tick)
-
-    def samples(self, settings: dict[str, Any], updates: Any) -> Any:
-        """Return how many samples those updates draw."""
-        return self.ticks(settings, updates)
-
-    def consumes(self, settings: dict[str, Any], tick: Array) -> Any:
-        """Say whether this tick uses up its sample."""
-        return True
-
-
-class Every(Clock):
-    """One update in as many ticks as a setting says."""
-
-    def __init__(self, setting: str) -> None:
-        self.setting = setting
-
-    def period(self, settings: dict[str, Any]) -> Any:
-        return settings[self.setting]
-
-
-class Tick(NamedTuple):
-    """Where a run is, in whole numbers, and a random word that is free at a tick that consumes no sample."""
-
-    number: Array
-    updates: Array
-    word: Any = None
-
-
-class Source(NamedTuple):
-    """One independent source of samples, as a finite law.
-
-    Attributes:
-        probability, samples: of each outcome.
-        link: each outcome's place and next place in a Markov chain, and the count of places, if it follows one.
-        moves: the entries of params that it moves, if not all.
-    """
-
-    probability: Array
-    samples: Any
-    link: tuple[Array, Array, int] | None = None
-    moves: tuple[str, ...] | None = None
-
-
-class Sampler(ABC):
-    """Where a rule's samples come from. A `position` is whatever it carries from one tick to the next."""
-
-    def start_key(self, key: Array) -> Array:
-        """Return the key of the rule's `start`."""
-        return fold_in(key, 1)
-
-    @abstractmethod
-    def noise(self, key: Array, block: Array) -> Any:
-        """Return the random numbers of one block's ticks, along the first axis."""
-
-    @abstractmethod
-    def first(self, task: Any, params: Any, key: Array, noise: Any) -> Any:
-        """Return the first position, given the first tick's random numbers."""
-
-    @abstractmethod
-    def draw(self, task: Any, params: Any, position: Any, noise: Any, consumes: Any) -> tuple[Any, Any]:
-        """Return a sample and the next position."""
-
-    def cast(self, dtype: Any) -> "Sampler":
-        """Return the sampler for runs of this precision."""
-        return cast(self, dtype)
-
-    def word(self, noise: Any) -> Any:
-        """Return `Tick.word`."""
-        return None
-
-    def faulty(self, position: Any) -> Any:
-        """Say whether the rule's policy has ever been no law, or return None if it has no policy."""
-        return None
-
-    def draws(self) -> float:
-        """Return how many transitions one sample holds."""
-        return 1
-
-    def solves(self) -> bool:
-        """Say whether a draw solves a linear system."""
-        return False
-
-
-class Law(ABC):
-    """The stationary law of a sampler's samples, listed in full. It gives means and covariances without drawing."""
-
-    @abstractmethod
-    def sources(self, task: Any, params: Any) -> list[Source]:
-        """Return the independent parts of a sample."""
+from ac_gq_jax.core.rule import Numbers
+from ac_gq_jax.core.sampling import at_tick
 
 
 class Snapshot(NamedTuple):
@@ -138,8 +22,8 @@ class Engine(ABC):
     """Takes a rule from one tick to the next."""
 
     @abstractmethod
-    def start(self, numbers: Numbers, key: Array, step_key: Array) -> Any:
-        """Return the first state."""
+    def start(self, numbers: Numbers, key: Array) -> Any:
+        """Return the first state of the run that has this key."""
 
     @abstractmethod
     def noise(self, step_key: Array, block: Array) -> Any:
@@ -180,8 +64,3 @@ class Engine(ABC):
     def refresh(self, state: Any) -> Any:
         """Return the state with accumulated rounding removed. The driver calls it after each block."""
         return state
-
-
-def at_tick(noise: Any, tick: Array) -> Any:
-    """Return one tick's random numbers, out of its block's."""
-    return jax.tree.map(lambda block: block[tick.astype(jnp.uint32) % BLOCK], noise)

@@ -7,11 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from ac_gq_jax.core.parsers import choice, count, interval, number, several, switch
-from ac_gq_jax.core.settings import Option, Values
+from ac_gq_jax.core.settings import Setting, Values
 
 MAX_HORIZON = 10**12  # a block's index is folded into its key as 32 bits
 MAX_PREDICTED_HORIZON = 10**15
 MAX_RUNS = 10**6
+HELD_UP = 0.01  # a projection that acts on this share of updates shapes the errors
 SAMPLINGS = ("markov", "iid", "synchronous", "mean")
 FALLBACKS = {"gamma": 0.95, "features": "gaussian:5"}
 
@@ -49,83 +50,108 @@ def _power(step: str) -> Callable[[Values], float]:
     return lambda cell: 0.0 if cell.get(f"{step}_decay") else 0.5
 
 
-def _steps(name: str, moves: str) -> dict[str, Option]:
-    return {name: Option((1.0,), sizes, f"{moves} by {name}·T^−power", name, "lane")}
+def _steps(name: str, moves: str) -> dict[str, Setting]:
+    return {name: Setting((1.0,), f"{moves} by {name}·T^−power", parse=sizes, dimension=name, role="run")}
 
 
 MDP = {
-    "mdp": Option(("garnet:10,5,10",), mdp_list, "a built-in MDP, gym:ID, a .npz or a .csv; it may be repeated", "mdp"),
-    "mdp_seed": Option((0,), several(count(0, 2**32 - 1)), "of a generated MDP and generated features", "mdp_seed"),
-    "gamma": Option(None, several(number()), "the discount (default: the MDP's own, else {gamma})", "gamma"),
-    "reward_range": Option((0.0, 1.0), interval, "LOW,HIGH of a Garnet's rewards"),
-    "start": Option(None, str, "the first state's id, or uniform (default: the MDP's own)"),
-    "layout": Option(None, choice("sas", "ass", "ssa"), "the order of the arrays' axes: sas, ass or ssa"),
-    "restart": Option(
+    "mdp": Setting(
+        ("garnet:10,5,10",),
+        "a built-in MDP, gym:ID, a .npz or a .csv; it may be repeated",
+        parse=mdp_list,
+        dimension="mdp",
+    ),
+    "mdp_seed": Setting(
+        (0,), "of a generated MDP and generated features", parse=several(count(0, 2**32 - 1)), dimension="mdp_seed"
+    ),
+    "gamma": Setting(
+        None, "the discount (default: the MDP's own, else {gamma})", parse=several(number()), dimension="gamma"
+    ),
+    "reward_range": Setting((0.0, 1.0), "LOW,HIGH of a Garnet's rewards", parse=interval),
+    "start": Setting(None, "the first state's id, or uniform (default: the MDP's own)", parse=str),
+    "layout": Setting(None, "the order of the arrays' axes: sas, ass or ssa", parse=choice("sas", "ass", "ssa")),
+    "restart": Setting(
         0.0,
-        number(0, 1),
         "probability of a jump to the start at each step",
+        parse=number(0, 1),
         needs=(lambda values: values.get("sampling") != "synchronous", "a chain: synchronous sampling has none"),
     ),
 }
 # How the MDP becomes the endless chain, with features, that the theorems speak of.
 CHAIN = {
-    "rescale_rewards": Option(False, switch, "divide rewards by the largest"),
-    "features": Option(None, str, "gaussian:N, uniform:N or one-hot (default: the MDP's own, else {features})"),
+    "rescale_rewards": Setting(False, "divide rewards by the largest", parse=switch),
+    "features": Setting(None, "gaussian:N, uniform:N or one-hot (default: the MDP's own, else {features})", parse=str),
 }
-RUN = {
+_EVERY_RULE = {
     **MDP,
     **CHAIN,
-    "episodic": Option(False, switch, "learn the values of one episode; gamma may then be 1"),
-    "sampling": Option(
-        "markov", choice(*SAMPLINGS), "markov, iid, synchronous (every pair at once) or mean (no noise)"
+    "episodic": Setting(False, "learn the values of one episode; gamma may then be 1", parse=switch),
+    "sampling": Setting(
+        "markov", "markov, iid, synchronous (every pair at once) or mean (no noise)", parse=choice(*SAMPLINGS)
     ),
-    "horizons": Option(half_decades(3, 5), several(count(1, MAX_HORIZON)), "values of T, in updates", "horizon"),
-    "seeds": Option(40, count(1, MAX_RUNS), "runs for each combination of settings"),
-    "seed": Option(0, count(0, 2**32 - 1), "the random stream of the runs"),
-    "records": Option(256, count(1, 10**6), "strata at which errors are solved"),
+    "horizons": Setting(
+        half_decades(3, 5), "values of T, in updates", parse=several(count(1, MAX_HORIZON)), dimension="horizon"
+    ),
+    "seeds": Setting(40, "runs for each combination of settings", parse=count(1, MAX_RUNS)),
+    "seed": Setting(0, "the random stream of the runs", parse=count(0, 2**32 - 1)),
+    "records": Setting(256, "strata at which errors are solved", parse=count(1, 10**6)),
     **_steps("alpha", "θ moves"),
     **_steps("beta", "the fast weights move"),
     **{
-        f"{step}_power": Option(_power(step), powers, "0 is a constant step (default: 0.5)", f"{step}_power", "lane")
-        for step in ("alpha", "beta")
-    },
-    "radius": Option((math.inf,), several(number(0, infinite=True)), "of the projection", "radius", "lane"),
-    **{
-        f"{step}_decay": Option(
-            (0.0,), powers, f"p in {step}/(t+1)^p; above 0, the default --{step}-power is 0", f"{step}_decay", "lane"
+        f"{step}_power": Setting(
+            _power(step), "0 is a constant step (default: 0.5)", parse=powers, dimension=f"{step}_power", role="run"
         )
         for step in ("alpha", "beta")
     },
-    "dtype": Option("float64", choice("float32", "float64"), "of the updates; errors are always solved in float64"),
-    "predict": Option(False, switch, "also predict the errors, without sampling"),
-    "judge": Option("average", choice("average", "last"), "average: the error's mean over t<T; last: at T"),
-    "beside": Option(None, names, "other rules to run on the same samples, such as gq"),
-    "along": Option(None, str, "the coordinate to fit along (default: the horizon)"),
-    "claimed": Option(None, number(), "the exponent to judge against (default: the rule's own)"),
+    "radius": Setting(
+        (math.inf,), "of the projection", parse=several(number(0, infinite=True)), dimension="radius", role="run"
+    ),
+    **{
+        f"{step}_decay": Setting(
+            (0.0,),
+            f"p in {step}/(t+1)^p; above 0, the default --{step}-power is 0",
+            parse=powers,
+            dimension=f"{step}_decay",
+            role="run",
+        )
+        for step in ("alpha", "beta")
+    },
+    "dtype": Setting(
+        "float64", "of the updates; errors are always solved in float64", parse=choice("float32", "float64")
+    ),
+    "predict": Setting(False, "also predict the errors, without sampling", parse=switch),
+    "judge": Setting("average", "average: the error's mean over t<T; last: at T", parse=choice("average", "last")),
+    "beside": Setting(None, "other rules to run on the same samples, such as gq", parse=names),
+    "along": Setting(None, "the coordinate to fit along (default: the horizon)", parse=str),
+    "claimed": Setting(None, "the exponent to judge against (default: the rule's own)", parse=number()),
 }
-PREDICT = {"horizons": replace(RUN["horizons"], parse=several(count(1, MAX_PREDICTED_HORIZON)))}
+GENERAL_SETTINGS = {name: replace(one, general=True) for name, one in _EVERY_RULE.items()}
+PREDICT = {"horizons": replace(GENERAL_SETTINGS["horizons"], parse=several(count(1, MAX_PREDICTED_HORIZON)))}
 # For a rule whose paper has one sample a step, and steps that T alone decides.
-ONE_SAMPLE = {"sampling": replace(RUN["sampling"], parse=choice("markov", "iid", "mean"), help="markov, iid or mean")}
-ONE_SAMPLE_CONSTANT_STEPS = {**ONE_SAMPLE, "alpha_decay": None, "beta_decay": None}
-# A rule that has a setting of one of these names keeps it, and goes without ours.
-YIELDING = ("along", "claimed", "episodic")
+ONE_SAMPLE_CONSTANT_STEPS = {
+    "sampling": replace(GENERAL_SETTINGS["sampling"], choices=("markov", "iid", "mean"), help="markov, iid or mean"),
+    "alpha_decay": None,
+    "beta_decay": None,
+}
 
 
-def worded(options: Mapping[str, Option], fallbacks: Mapping[str, Any]) -> dict[str, Option]:
+def worded(options: Mapping[str, Setting], fallbacks: Mapping[str, Any]) -> dict[str, Setting]:
     """Return general settings whose help names these fallbacks."""
     return {name: replace(one, help=one.help.format(**fallbacks)) for name, one in options.items()}
 
 
-def _single(options: dict[str, Option]) -> dict[str, Option]:
+def _single(options: dict[str, Setting]) -> dict[str, Setting]:
     return options | {
-        "mdp": Option(None, lambda given: given, "check the assumptions on this MDP, and give the theorems' constants"),
-        "mdp_seed": Option(0, count(0, 2**32 - 1), MDP["mdp_seed"].help),
+        "mdp": Setting(
+            None, "check the assumptions on this MDP, and give the theorems' constants", parse=lambda given: given
+        ),
+        "mdp_seed": Setting(0, MDP["mdp_seed"].help, parse=count(0, 2**32 - 1)),
         "gamma": replace(MDP["gamma"], parse=number(), dimension=None),
     }
 
 
 ONE_MDP = _single(MDP)
 CLAIMS = _single(MDP | CHAIN) | {
-    "radius": Option(None, number(1e-300), "R, the radius of the projection"),
-    "sigma": Option(1.0, number(1e-300), "the target policy is softmax(σθᵀφ)"),
+    "radius": Setting(None, "R, the radius of the projection", parse=number(1e-300)),
+    "sigma": Setting(1.0, "the target policy is softmax(σθᵀφ)", parse=number(1e-300)),
 }

@@ -4,6 +4,7 @@ The run may miss a rare state or a late step. So an index that depends on the sa
 transitions, and one that depends on the step alone at the last step.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,18 +13,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ac_gq_jax.core import step
 from ac_gq_jax.core.bound_rule import BoundRule
-from ac_gq_jax.core.engine import BLOCK, Numbers, at_tick
-from ac_gq_jax.core.rule import ROLES, Params, Sample
+from ac_gq_jax.core.cells import Cell
+from ac_gq_jax.core.rule import ROLES, Numbers, Params, Sample
 from ac_gq_jax.core.samplers import make_sampler
+from ac_gq_jax.core.sampling import BLOCK, Sampler, at_tick
+from ac_gq_jax.core.step import State
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.jax_tools.callbacks import without_prints
 from ac_gq_jax.jax_tools.indexing import Slips, slips
 from ac_gq_jax.jax_tools.runtime import cpu_options
 from ac_gq_jax.mdp.model import MDP
 from ac_gq_jax.mdp.sampling.transitions import all_transitions
-from ac_gq_jax.sweep.plan import Cell
-from ac_gq_jax.sweep.vectorised import Plain, State
 
 TRANSITIONS = 2**12  # tried beside the run. A fixed number, so that MDPs of one shape share a program
 REMEDY = (
@@ -46,11 +48,12 @@ def check_indices(cells: Sequence[Cell]) -> None:
 def _check_cells(cells: list[Cell]) -> None:
     bound, sampling = cells[0].bound, cells[0].settings["sampling"]
     sampler = make_sampler(bound, cells[0].numbers, "iid" if sampling == "mean" else sampling).cast(np.float64)
-    listed = None if sampling == "synchronous" else _some_transitions(bound.shared.mdp, bool(bound.rule.policy))
+    one_transition = sampling != "synchronous" and not bound.rule.sampler
+    listed = _some_transitions(bound.shared.mdp, bool(bound.rule.policy)) if one_transition else None
     for cell in cells:
-        final_tick = np.int64(bound.rule._hooks.clock.ticks(bound.settings, cell.numbers["horizon"])) - 1
-        found = _trial(Plain(bound, sampler, entries=1, finite=False), cell.numbers, final_tick, listed)
-        for role in ROLES:
+        final_tick = np.int64(bound.rule.clock.ticks(bound.settings, cell.numbers["horizon"])) - 1
+        found = _trial(bound, sampler, cell.numbers, final_tick, listed)
+        for role in ("sampler", *ROLES, "diagnostics"):
             for slip in filter(None, (one.first() for one in found.get(role, []))):
                 raise InputError(f"The rule's {role} uses {slip}. {REMEDY}")
 
@@ -68,40 +71,46 @@ def _some_transitions(mdp: MDP, own_policy: bool) -> Sample:
 
 @partial(jax.jit, compiler_options=cpu_options(brief=True))
 @without_prints
-def _trial(engine: Plain, numbers: Numbers, final_tick: Array, listed: Sample | None) -> dict[str, list[Slips]]:
-    """Return each function's slips."""
-    bound, key = engine.bound, jax.random.key(0)
-    task, first = bound.task(numbers), engine.start(numbers, key, key)
-    last, samples, along_run = _short_run(engine, numbers, first, key)
+def _trial(
+    bound: BoundRule, sampler: Sampler, numbers: Numbers, final_tick: Array, listed: Sample | None
+) -> dict[str, list[Slips]]:
+    """Return each function's indices out of range."""
+    key = jax.random.key(0)
+    first = step.init(bound, sampler, numbers, key)
+    last, (samples, along_run) = jax.lax.scan(partial(_checked_tick, bound, sampler), first, length=BLOCK)
 
-    def update(tick: Array, params: Params, sample: Sample) -> Params:
-        return bound.update(bound.task(numbers, tick, jnp.uint32(0)), params, sample)
+    def update(tick: Array, params: Params, key: Array, sample: Sample) -> Params:
+        return bound.update(bound.task(numbers, tick, jnp.uint32(0), key), params, sample)
 
     def on_transition(sample: Sample) -> Slips:
-        return slips(lambda tick, params: update(tick, params, sample), final_tick, first.params)
+        return slips(lambda *unknown: update(*unknown, sample), final_tick, first.params, key)  # type: ignore[call-arg]
 
-    at_last_step = slips(partial(update, final_tick), first.params, jax.tree.map(lambda leaf: leaf[0], samples))
-    found = {"start": [slips(lambda: bound.start(task, key))], "update": [along_run, at_last_step]}
+    at_last_step = slips(partial(update, final_tick), first.params, key, jax.tree.map(lambda leaf: leaf[0], samples))
+    found = along_run | {"start": [slips(lambda: bound.start(bound.task(numbers), key))]}
+    found["update"].append(at_last_step)
     if listed is not None:
         found["update"].append(jax.vmap(on_transition)(listed))
     ends = jax.tree.map(lambda *both: jnp.stack(both), first.params, last.params)
     return found | jax.vmap(partial(_outside_update, bound, numbers))(ends)
 
 
-def _short_run(engine: Plain, numbers: Numbers, first: State, key: Array) -> tuple[State, Sample, Slips]:
-    """Return the last state of one block of steps, their samples, and the slips in their updates."""
-    bound, block = engine.bound, engine.noise(key, jnp.int64(0))
-
-    def step(state: State, tick: Array) -> tuple[State, tuple[Sample, Slips]]:
-        noise = at_tick(block, tick)
-        task = bound.task(numbers, tick, engine.sampler.word(noise))
-        sample, _ = engine.sampler.draw(task, state.params, state.position, noise, True)
-        found, within = slips(lambda: bound.update(task, state.params, sample)), task.tick.updates < numbers["horizon"]
-        later = jax.tree.map(partial(jnp.where, within), engine.step(numbers, state, noise, tick), state)
-        return later, (sample, found.only_if(within))
-
-    last, by_tick = jax.lax.scan(step, first, jnp.arange(BLOCK))
-    return last, *by_tick
+def _checked_tick(
+    bound: BoundRule, sampler: Sampler, state: State, _: None
+) -> tuple[State, tuple[Sample, dict[str, list[Slips]]]]:
+    """Take a tick of the first block, unless the run is over. Return its sample, and what its indices did."""
+    noise, task = at_tick(state.noise, state.tick), bound.task(state.numbers, state.tick)
+    draw = partial(sampler.draw, task, state.params, state.position, noise)
+    sample, _ = draw()
+    update = partial(bound.update, step.update_task(bound, sampler, state, noise), state.params, sample)
+    found = {"update": slips(update)}
+    if bound.rule.sampler:
+        found["sampler"] = slips(draw)
+    if bound.rule.project:
+        moved = step.move(state.params, update(), bound.step_sizes(state.numbers, task.step, state.params))
+        found["project"] = slips(lambda: bound.project(task, moved, state.numbers.get("radius", math.inf)))
+    within = task.tick.updates < state.numbers["horizon"]
+    later = jax.tree.map(partial(jnp.where, within), step.learn(bound, sampler, state, noise), state)
+    return later, (sample, {role: [one.only_if(within)] for role, one in found.items()})
 
 
 def _outside_update(bound: BoundRule, numbers: Numbers, params: Params) -> dict[str, list[Slips]]:
@@ -111,6 +120,7 @@ def _outside_update(bound: BoundRule, numbers: Numbers, params: Params) -> dict[
         "output": [slips(lambda: bound.view(task, params))],
         "residuals": [slips(lambda: bound.residuals(task, view))],
         "errors": [slips(lambda: bound.scalar_errors(task, view))],
+        "diagnostics": [slips(partial(bound.diagnose, task, view, last=last)) for last in (False, True)],
     }
     if policy:
         states = jnp.arange(task.mdp.states, dtype=jnp.int32)

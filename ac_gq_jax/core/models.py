@@ -1,18 +1,17 @@
-"""From the settings to the MDP that a run samples, and back from a stored result."""
+"""From the settings to the MDP that a run samples."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 
 from ac_gq_jax.core.general_settings import FALLBACKS
 from ac_gq_jax.core.settings import Values
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.jax_tools.pytrees import fingerprint
 from ac_gq_jax.mdp.continuing import largest_reward, make_continuing
 from ac_gq_jax.mdp.exact import behaviour_law
 from ac_gq_jax.mdp.features import feature_count, make_features
@@ -21,7 +20,6 @@ from ac_gq_jax.mdp.limits import require_entries
 from ac_gq_jax.mdp.model import MDP, check_gamma
 from ac_gq_jax.mdp.precision import widen
 from ac_gq_jax.mdp.targets import evaluated_policy
-from ac_gq_jax.store.mdps import STORED, stored_mdps
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,31 +44,13 @@ class Model:
             return behaviour_law(self.mdp)
         return self.mdp.available / self.mdp.available.sum()
 
-    def variables(self) -> dict[str, NDArray]:
-        """Return what a result stores of it."""
-        mdp = self.mdp
-        arrays = {name: getattr(mdp, name, None) for name in STORED}
-        arrays |= {"state_name": mdp.state_names, "action_name": mdp.action_names}
-        arrays |= {"terminal": mdp.terminal.astype(float) if mdp.terminal.any() else None}
-        return {name: np.asarray(array) for name, array in arrays.items() if array is not None}
-
 
 @dataclass(frozen=True)
 class Stored:
-    """One of a stored result's MDPs, as a source."""
+    """One of a stored result's MDPs, as a source. `arrays` returns it for a cell's settings."""
 
     label: str
-    result: xr.Dataset
-
-    def arrays(self, settings: Values) -> dict[str, NDArray]:
-        varying = {dim for name in STORED if name in self.result for dim in self.result[name].dims}
-        try:
-            one = self.result.sel({dim: settings[dim] for dim in ("mdp_seed", "gamma") if dim in varying})
-        except KeyError:
-            raise InputError(f"The stored result has no {self.label} at this --mdp-seed and --gamma.") from None
-        # Where several MDPs brought their own, γ is no setting but a coordinate.
-        own_gamma = "gamma" in one.coords and one["gamma"].size == 1
-        return stored_mdp(one) | ({"gamma": one["gamma"].values} if own_gamma else {})
+    arrays: Callable[[Values], dict[str, NDArray]]
 
 
 def label(source: Any) -> str:
@@ -114,7 +94,18 @@ def make_model(
     return Model(replace(mdp, gamma=None), gamma, notes, chain, on_policy)
 
 
-def stored_mdp(result: xr.Dataset) -> dict[str, NDArray]:
-    """Return the arrays of the one MDP that a result was run on, by the names that `load_mdp` takes."""
-    [arrays] = stored_mdps(result)
-    return {f"{name}s" if name.endswith("_name") else name: array for name, array in arrays.items()}
+def make_models(sources: Mapping[str, Any], settings: list[Values], fallbacks: Mapping[str, Any]) -> list[Model]:
+    """Return the model for each cell's general settings. The discounts of one MDP share its arrays."""
+    models: dict[tuple, Model] = {}
+    arrays: dict[str, MDP] = {}
+    keys = [(one["mdp"], one["mdp_seed"], one["gamma"]) for one in settings]
+    for key, one in zip(keys, settings, strict=True):
+        if key not in models:
+            model = make_model(sources[key[0]], one, fallbacks, bool(one.get("on_policy")))
+            same = fingerprint(model.mdp) + repr((model.mdp.state_names, model.mdp.action_names))
+            models[key] = replace(model, mdp=arrays.setdefault(same, model.mdp))
+    seeds = {seed for _, seed, _ in keys}
+    distinct = {(source, gamma, model.mdp) for (source, _, gamma), model in models.items()}
+    if len(seeds) > 1 and len(distinct) * len(seeds) == len(models):
+        raise InputError("--mdp-seed changes nothing here, since neither the MDP nor its features are drawn. Give one.")
+    return [models[key] for key in keys]

@@ -3,7 +3,7 @@
 import difflib
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 from ac_gq_jax.core.parsers import Parser, choice, count, number, several, switch
@@ -13,22 +13,33 @@ Values = dict[str, Any]
 Condition = tuple[Callable[[Values], bool], str]  # a test of the other settings, and the same in words
 
 
+def _from_fields(given: Any) -> Any:
+    raise NotImplementedError("`completed` makes this setting's parser")
+
+
 @dataclass(frozen=True)
 class Setting:
-    """One of a rule's own settings, where a bare default does not say enough.
+    """A setting, where a bare default does not say enough.
 
     A number takes a list and is traced, so new values compile nothing. A word or a switch reaches the rule as it is,
     so Python's `if` may read it.
 
     Attributes:
-        default: a number, True or False, or one of `choices`.
+        default: a number, True or False, or one of `choices`. With `parse` or `fixed`, it may be a function of a
+            cell's other settings.
         help: what `--help` says.
         low, high: the range of a number.
         static: whether a number is a whole one that shapes may depend on. Each value is then compiled for.
         samplings: the only ones under which it may differ from its default, if not all.
+        needs: any other such condition: a test of all the settings, and the same in words.
+        fixed: whether it keeps its default, and has no flag.
+        parse: reads a value of any other kind, or raises ValueError. The next two go with it.
+        dimension: if `parse` returns a tuple to sweep over, the name of one value, and of the result's dimension.
+        role: `run` if each run may have its own, `job` if it is traced but one for a batch of runs, or `static`.
+        general: whether it is one of `GENERAL_SETTINGS`, or a changed copy of one.
     """
 
-    default: float | bool | str
+    default: Any
     help: str = "the rule's own"
     _: KW_ONLY
     choices: tuple[str, ...] = ()
@@ -36,39 +47,36 @@ class Setting:
     high: float = math.inf
     static: bool = False
     samplings: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Option:
-    """A setting in full.
-
-    Attributes:
-        default: a value, None, or a function of the cell's other settings.
-        dimension: if it takes a list, the name of one value, and of the result's dimension.
-        role: traced in each `lane`, traced but one for a whole `job`, or `static` and compiled for.
-        needs: when it may differ from its default.
-    """
-
-    default: Any
-    parse: Parser
-    help: str
-    dimension: str | None = None
-    role: Literal["lane", "job", "static"] = "static"
     needs: Condition | None = None
+    fixed: bool = False
+    parse: Parser = _from_fields
+    dimension: str | None = None
+    role: Literal["run", "job", "static"] = "static"
+    general: bool = False
+
+    def refusal(self, values: Values) -> str | None:
+        """Return, in words, a condition for changing it that the other settings do not meet."""
+        if self.samplings and values["sampling"] not in self.samplings:
+            return f"--sampling {' or '.join(self.samplings)}"
+        return self.needs[1] if self.needs and not self.needs[0](values) else None
 
 
-def as_option(name: str, declared: Any) -> Option:
-    """Return what an entry of `Rule.settings` declares."""
-    if isinstance(declared, Option):
-        return declared
+def completed(name: str, declared: Any) -> Setting:
+    """Return a setting or a bare default with its parser, dimension and role."""
     one = declared if isinstance(declared, Setting) else Setting(declared)
-    words = f"--sampling {' or '.join(one.samplings)}"
-    needs = (lambda values: values["sampling"] in one.samplings, words) if one.samplings else None
-    if one.choices or isinstance(one.default, bool):
-        parse = choice(*one.choices) if one.choices else switch
-        return Option(parse(one.default), parse, one.help, needs=needs)
-    parse = several((count if one.static else number)(one.low, one.high))
-    return Option(parse(one.default), parse, one.help, name, "static" if one.static else "lane", needs)
+    if one.fixed:
+        return replace(one, role="static")
+    if one.choices:
+        one = replace(one, parse=choice(*one.choices))
+    elif one.parse is not _from_fields:
+        return one
+    elif isinstance(one.default, bool):
+        one = replace(one, parse=switch)
+    elif one.static:
+        one = replace(one, parse=several(count(one.low, one.high)), dimension=name)
+    else:
+        one = replace(one, parse=several(number(one.low, one.high)), dimension=name, role="run")
+    return replace(one, default=one.parse(one.default))
 
 
 def flag(name: str) -> str:
@@ -80,10 +88,12 @@ def shown(default: Any) -> str:
     """Return a default as it would be typed, or nothing if it cannot be."""
     if isinstance(default, tuple):
         return ",".join(map(shown, default))
-    return f"{default:.7g}" if isinstance(default, float) else str(default) * isinstance(default, int | str)
+    if isinstance(default, float):
+        return f"{default:.7g}"
+    return str(default) if isinstance(default, int | str) else ""
 
 
-def parse_settings(options: Mapping[str, Option], given: Mapping[str, Any]) -> Values:
+def parse_settings(options: Mapping[str, Setting], given: Mapping[str, Any]) -> Values:
     """Return every setting, checked. None stands for the default."""
     values, names = {name: option.default for name, option in options.items()}, {flag(name): name for name in options}
     for typed, value in given.items():
@@ -97,6 +107,6 @@ def parse_settings(options: Mapping[str, Option], given: Mapping[str, Any]) -> V
         except ValueError as error:
             raise InputError(f"{flag(name)} {error}.") from None
     for name, option in options.items():
-        if option.needs and values[name] != option.default and not option.needs[0](values):
-            raise InputError(f"{flag(name)} applies only with {option.needs[1]}.")
+        if values[name] != option.default and (needed := option.refusal(values)):
+            raise InputError(f"{flag(name)} applies only with {needed}.")
     return values

@@ -1,4 +1,4 @@
-"""Mini-batch, nested and variance-reduced forms of a two-timescale rule, each a wrapper from a rule to a rule.
+"""Mini-batch, nested and variance-reduced forms of any rule, each a function from a rule to a rule.
 
 Each takes one sample a tick, so that batch sizes compile nothing. Its own state is the memory entry `variant`.
 """
@@ -15,12 +15,14 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from ac_gq_jax.core.engine import Clock, Every
-from ac_gq_jax.core.hooks import Theory
-from ac_gq_jax.core.parsers import choice, count, several
+from ac_gq_jax.core.bound_rule import like
+from ac_gq_jax.core.clock import SINGLE_LOOP, Clock, Every, Tick
+from ac_gq_jax.core.parsers import count, several
 from ac_gq_jax.core.rule import Params, Rule, Sample, Task
-from ac_gq_jax.core.settings import Option, Values
+from ac_gq_jax.core.settings import Setting, Values, completed, flag
+from ac_gq_jax.core.theory import Theory
 from ac_gq_jax.errors import InputError, NotPredictable
+from ac_gq_jax.jax_tools.jaxprs import Trace, reads, trace
 from ac_gq_jax.mdp.sampling.alias import split_word
 
 MAX_BATCH = 10**6
@@ -31,43 +33,141 @@ LEAST_CAPACITY = 2048  # of the variance-reduced store. Each capacity is a compi
 Update = Callable[[Task, Params, Any, Sample, Callable], tuple[Params, Any]]
 
 
-def _wrap(rule: Rule, clock: Clock, first: Callable[[Task, Params], Any], step: Update) -> Rule:
-    """The rule's own memory moves once for each update."""
+class Variant(NamedTuple):
+    """All of a cell's variant that a program is compiled for.
 
-    def split(params: Params) -> tuple[Params, Params]:
-        memory = {name: params[name] for name in rule.memory}
-        return {name: entry for name, entry in params.items() if name not in (*memory, "variant")}, memory
+    Attributes:
+        printed: whether the nested loop moves θ with the earlier ω.
+        exact: whether a batch is infinite, and so the exact mean.
+        capacity: of the variance-reduced store.
+    """
+
+    name: str
+    printed: bool
+    exact: bool
+    capacity: int
+
+
+class Composed(Clock):
+    """The ticks of a variant, whose `calls` counts the calls that the rule's own clock takes for ticks."""
+
+    def __init__(self, calls: Clock, own: Clock) -> None:
+        self.calls, self.own = calls, own
+
+    def ticks(self, settings: Values, updates: Any) -> Any:
+        return self.calls.ticks(settings, self.own.ticks(settings, updates))
+
+    def updates(self, settings: Values, tick: Array) -> Array:
+        return self.own.updates(settings, self.calls.updates(settings, tick))
+
+    def samples(self, settings: Values, updates: Any) -> Any:
+        return self.calls.samples(settings, self.own.samples(settings, updates))
+
+    def consumes(self, settings: Values, tick: Array) -> Any:
+        return self.calls.consumes(settings, tick) & self.own.consumes(settings, self.calls.updates(settings, tick))
+
+
+def _wrap(
+    rule: Rule, calls: Clock, first: Callable[[Task, Params], Any], step: Update, *, in_order: bool = False
+) -> Rule:
+    """Return the rule with another update, and no claim: a batch's floor leaves it no exponent of T alone.
+
+    `in_order` says whether each sample is used once and in its order, so that memory can follow the samples.
+    """
+
+    def own(params: Params) -> Params:
+        return {name: entry for name, entry in params.items() if name != "variant"}
+
+    def stepped(params: Params) -> Params:
+        return {name: entry for name, entry in own(params).items() if name not in rule.memory}
+
+    def seen(task: Task) -> Task:
+        return task._replace(tick=rule.clock.at(task.settings, calls.updates(task.settings, task.tick.number)))
 
     def start(task: Task, key: Array) -> Params:
-        params = rule.start(task, key)
-        return params | {"variant": first(task, split(params)[0])}
+        params = jax.tree.map(jnp.asarray, rule.start(task, key))
+        if "variant" in params:
+            raise InputError("A variant keeps its state in the entry 'variant', so rename the rule's own.")
+        weights = jax.tree.map(lambda leaf: leaf.astype(task.gamma.dtype), stepped(params))
+        return params | {"variant": first(task, weights)}
 
     def update(task: Task, params: Params, sample: Sample) -> Params:
-        weights, memory = split(params)
-
         def direction(at: Params, given: Sample | None) -> Params:
-            return split(_mean(rule, task, at | memory) if given is None else rule.update(task, at | memory, given))[0]
+            there = own(params) | at
+            found = _mean(rule, seen(task), there) if given is None else rule.update(seen(task), there, given)
+            return stepped(like(there, found))
 
-        along, state = step(task, weights, params["variant"], sample, direction)
-        later = split(rule.update(task, weights | memory, sample))[1]
-        return (
-            along
-            | optax.tree.where(clock.completes(task.settings, task.tick.number), later, memory)
-            | {"variant": state}
-        )
+        along, state = step(task, stepped(params), params["variant"], sample, direction)
+        completes = calls.completes(task.settings, task.tick.number)
+        return along | _next_memory(rule, seen(task), own(params), sample, completes, in_order) | {"variant": state}
 
     def output(task: Task, params: Params) -> Params:
-        inner = {name: entry for name, entry in params.items() if name != "variant"}
-        return rule.output(task, inner) if rule.output else inner
+        return rule.output(task, own(params)) if rule.output else own(params)
 
-    hooks = replace(rule._hooks, clock=clock, mean=None)
-    return replace(rule, start=start, update=update, output=output, memory=(*rule.memory, "variant"), _hooks=hooks)
+    def project(task: Task, params: Params, radius: Array) -> Params:
+        assert rule.project is not None
+        return params | rule.project(seen(task), own(params), radius)
+
+    def policy(task: Task, params: Params, state: Array) -> Array:
+        assert rule.policy is not None
+        return rule.policy(seen(task), own(params), state)
+
+    return replace(
+        rule,
+        start=start,
+        update=update,
+        output=output,
+        project=project if rule.project else None,
+        policy=policy if rule.policy else None,
+        memory=(*rule.memory, "variant"),
+        clock=Composed(calls, rule.clock),
+        rate=None,
+    )
+
+
+def _next_memory(rule: Rule, task: Task, params: Params, sample: Sample, completes: Array, in_order: bool) -> Params:
+    """Memory that reads the samples, as a trace does, moves with each. The rest, such as an average, once an update."""
+    if not rule.memory:
+        return {}
+
+    def later(memory: Params, sample: Sample, time: tuple[Array, Tick]) -> Params:
+        return like(memory, rule.update(task._replace(step=time[0], tick=time[1]), params | memory, sample))
+
+    memory, time = {name: params[name] for name in rule.memory}, (task.step, task.tick)
+    traced = trace(later, memory, sample, time)
+    sampled, timed = (_following(traced, traced.arguments[place]) for place in (1, 2))
+    for name in memory:
+        arrays = set(jax.tree.leaves(traced.arguments[0][name]))
+        if arrays & sampled and not in_order:
+            raise InputError(
+                f"The rule's memory {name!r} follows the samples, and this variant does not use each once and in "
+                "order. Use --variant minibatch."
+            )
+        if arrays & sampled & timed:
+            raise InputError(
+                f"The rule's memory {name!r} reads both the sample and the step, so in a batch it can move neither "
+                "once a sample nor once an update. Count the samples in a memory entry, and read that for task.step."
+            )
+
+    def moved(place: int, old: Array, new: Array) -> Array:
+        return new if place in sampled else jnp.where(completes, new, old)
+
+    return jax.tree.map(moved, traced.arguments[0], memory, later(memory, sample, time))
+
+
+def _following(traced: Trace, argument: Any) -> set[int]:
+    """Return the arrays of memory whose later values depend on an argument, at any remove."""
+    arrays = list(zip(jax.tree.leaves(traced.arguments[0]), jax.tree.leaves(traced.results), strict=True))
+    found: set[int] = set()
+    while more := {old for old, new in arrays if old not in found and reads(traced, new, (argument, list(found)))}:
+        found |= more
+    return found
 
 
 def _mean(rule: Rule, task: Task, params: Params) -> Params:
     """Return the exact mean of the update: in closed form, or over every (s, a, s′, a′)."""
-    if rule._hooks.mean:
-        return rule._hooks.mean(task, params)
+    if rule.mean:
+        return rule.mean(task, params)
     law = (task.law[..., None] * task.mdp.transition)[..., None] * task.mdp.behaviour
     state, action, next_state, next_action = jnp.indices(law.shape, jnp.int32).reshape(4, -1)
     every = Sample(state, action, task.mdp.reward[state, action, next_state], next_state, next_action)
@@ -77,25 +177,23 @@ def _mean(rule: Rule, task: Task, params: Params) -> Params:
 
 def _whole(size: Any) -> Any:
     """Return the ticks in a batch. An infinite one is the exact mean, which takes one."""
-    return (jnp if isinstance(size, jax.Array) else np).nan_to_num(size, posinf=1).astype(np.int64)
+    return (jnp if isinstance(size, jax.Array) else np).nan_to_num(size, posinf=1).astype(int)
 
 
 def _scaled(factor: Array, tree: Any) -> Any:
     return jax.tree.map(lambda leaf: factor.astype(leaf.dtype) * leaf, tree)
 
 
-def minibatch(rule: Rule) -> Rule:
+def minibatch(rule: Rule, variant: Variant) -> Rule:
     """Every entry moves by its mean direction over `batch` consecutive samples."""
     clock = Every("batch")
 
     def step(task: Task, weights: Params, total: Params, sample: Sample, direction: Callable) -> tuple[Params, Params]:
-        total, full = (
-            optax.tree.add(total, direction(weights, sample)),
-            clock.completes(task.settings, task.tick.number),
-        )
+        total = optax.tree.add(total, direction(weights, sample))
+        full = clock.completes(task.settings, task.tick.number)
         return _scaled(full / task.settings["batch"], total), _scaled(~full, total)
 
-    return _wrap(rule, clock, lambda task, weights: optax.tree.zeros_like(weights), step)
+    return _wrap(rule, clock, lambda task, weights: optax.tree.zeros_like(weights), step, in_order=True)
 
 
 class NestedClock(Clock):
@@ -103,10 +201,10 @@ class NestedClock(Clock):
         return _whole(settings["batch"]) * _whole(settings["inner_steps"]) + _whole(settings["outer_batch"])
 
     def samples(self, settings: Values, updates: Any) -> Any:
-        return np.where(settings["exact"] & (updates > 0), np.inf, self.ticks(settings, updates))
+        return np.where(settings["variant"].exact & (updates > 0), np.inf, self.ticks(settings, updates))
 
 
-def nested(rule: Rule) -> Rule:
+def nested(rule: Rule, variant: Variant) -> Rule:
     """Algorithm 2 of Wang, Zhou and Zou: T_c fast steps on batches of B, then one slow step on a batch of M.
 
     The slow step uses the fast weights just fitted or, as the paper prints it, those from before the inner loop.
@@ -121,11 +219,11 @@ def nested(rule: Rule) -> Rule:
         batch, done = _whole(settings["batch"]), task.tick.number % clock.period(settings) + 1
         inner = done <= batch * _whole(settings["inner_steps"])
         size = jnp.where(inner, settings["batch"], settings["outer_batch"])
-        if settings["nested_omega"] == "printed":
+        if variant.printed:
             fast = {name: weights[name] for name in rule.fast}
             earlier = optax.tree.where(done == 1, fast, earlier)
             weights = weights | optax.tree.where(inner, fast, earlier)
-        if settings["exact"]:
+        if variant.exact:
             along = jax.lax.cond(jnp.isinf(size), lambda: direction(weights, None), lambda: direction(weights, sample))
         else:
             along = direction(weights, sample)
@@ -141,7 +239,8 @@ class EpochClock(Clock):
     """An epoch stores a batch of samples, and then takes as many steps."""
 
     def samples(self, settings: Values, updates: Any) -> Any:
-        return np.ceil(updates / settings["batch"]) * settings["batch"]
+        batch = _whole(settings["batch"])
+        return -(-updates // batch) * batch
 
     def ticks(self, settings: Values, updates: Any) -> Any:
         return updates + self.samples(settings, updates)
@@ -160,13 +259,15 @@ class Epoch(NamedTuple):
     samples: Sample
 
 
-def variance_reduced(rule: Rule) -> Rule:
+def variance_reduced(rule: Rule, variant: Variant) -> Rule:
     """Each step is along u(x) − u(anchor) + ū(anchor), for a sample drawn from the epoch's batch."""
     clock = EpochClock()
 
     def first(task: Task, weights: Params) -> Epoch:
-        index = jnp.zeros(task.settings["capacity"], jnp.int32)
-        return Epoch(weights, optax.tree.zeros_like(weights), Sample(index, index, index * 0.0, index, index))
+        index = jnp.zeros(variant.capacity, jnp.int32)
+        return Epoch(
+            weights, optax.tree.zeros_like(weights), Sample(index, index, index.astype(task.gamma.dtype), index, index)
+        )
 
     def step(task: Task, weights: Params, epoch: Epoch, sample: Sample, direction: Callable) -> tuple[Params, Epoch]:
         batch, storing = _whole(task.settings["batch"]), clock.consumes(task.settings, task.tick.number)
@@ -185,65 +286,78 @@ def variance_reduced(rule: Rule) -> Rule:
     return _wrap(rule, clock, first, step)
 
 
-WRAPPERS = {"vanilla": lambda rule: rule, "minibatch": minibatch, "nested": nested, "vr": variance_reduced}
-_batches, _nested = (
-    several(count(1, MAX_BATCH, infinite=True)),
-    (lambda s: s["variant"] == "nested", "--variant nested"),
+WRAPPERS = {"minibatch": minibatch, "nested": nested, "vr": variance_reduced}
+_batches = several(count(1, MAX_BATCH, infinite=True))
+_nested = (lambda values: values["variant"] == "nested", "--variant nested")
+BATCH = Setting(
+    lambda cell: SECTION_V_BATCH.get(cell["variant"]),
+    "B, or vr's M (default: 30, or 5 if nested)",
+    parse=_batches,
+    dimension="batch",
+    role="job",
+    needs=(lambda values: values["variant"] != "vanilla", "--variant minibatch, nested or vr"),
 )
-SETTINGS = {
-    "variant": Option(
-        "vanilla",
-        choice(*WRAPPERS),
-        "vanilla, minibatch, nested or vr",
-        needs=(lambda values: values["sampling"] in ("markov", "iid"), "--sampling markov or iid"),
+NESTED = {
+    "outer_batch": Setting(
+        (30,),
+        "nested: M; inf, here or for B, is the exact mean",
+        parse=_batches,
+        dimension="outer_batch",
+        role="job",
+        needs=_nested,
     ),
-    "batch": Option(
-        lambda cell: SECTION_V_BATCH.get(cell["variant"]),
-        _batches,
-        "B, or vr's M (default: 30, or 5 if nested)",
-        "batch",
-        "job",
-        (lambda values: values["variant"] != "vanilla", "--variant minibatch, nested or vr"),
+    "inner_steps": Setting(
+        (10,),
+        "nested: T_c, the fast steps in between",
+        parse=several(count(1, MAX_BATCH)),
+        dimension="inner_steps",
+        role="job",
+        needs=_nested,
     ),
-    "outer_batch": Option(
-        (30,), _batches, "nested: M; inf, here or for B, is the exact mean", "outer_batch", "job", _nested
-    ),
-    "inner_steps": Option(
-        (10,), several(count(1, MAX_BATCH)), "nested: T_c, the fast steps in between", "inner_steps", "job", _nested
-    ),
-    "nested_omega": Option(
+    "nested_omega": Setting(
         "fitted",
-        choice("fitted", "printed"),
         "nested: θ moves with the fitted ω, or the earlier one as printed",
+        choices=("fitted", "printed"),
         needs=_nested,
     ),
 }
 
 
-def with_variants(rule: Rule) -> Rule:
-    """Return the rule with `--variant` and its flags. Their floors leave the batch variants no exponent of T alone."""
+def variant_settings(rule: Rule) -> dict[str, Setting]:
+    """Return `--variant` and its flags, for the variants that suit a rule and need no name that it has taken."""
+    taken = set(map(flag, rule.settings))
+    if not taken.isdisjoint(("--variant", "--batch")):
+        return {}
+    offered, more = ["vanilla", "minibatch"], {}
+    if not rule.policy and not rule.sampler and rule.clock is SINGLE_LOOP:  # its samples do not depend on its params
+        if rule.fast and taken.isdisjoint(map(flag, NESTED)):
+            offered, more = [*offered, "nested"], NESTED
+        offered.append("vr")
+    words = f"{', '.join(offered[:-1])} or {offered[-1]}"
+    variant = Setting("vanilla", words, choices=tuple(offered), samplings=("markov", "iid", "synchronous"))
+    return {name: completed(name, one) for name, one in ({"variant": variant, "batch": BATCH} | more).items()}
 
-    def rate(settings: Values) -> Any:
-        claimed = rule.rate(settings) if callable(rule.rate) else rule.rate
-        return claimed if settings["variant"] == "vanilla" else None
 
-    hooks = replace(rule._hooks, derive=_derive, theory=_theory, specialise=lambda s: WRAPPERS[s["variant"]](rule))
-    return replace(rule, rate=rate, settings={**rule.settings, **SETTINGS}, _hooks=hooks)
-
-
-def _derive(cells: list[Values]) -> list[Values]:
-    if any(cell["batch"] == math.inf and cell["variant"] != "nested" for cell in cells):
+def vary(rule: Rule, settings: Values) -> tuple[Rule, Values, Values]:
+    """Return the rule that a cell runs, and the static and the traced settings that its variant reads."""
+    offered = variant_settings(rule)
+    if not offered or (name := settings["variant"]) == "vanilla":
+        return rule, {}, {}
+    sizes = {key: settings[key] for key, one in offered.items() if one.role == "job"}
+    if sizes["batch"] == math.inf and name != "nested":
         raise InputError("--batch inf applies only with --variant nested.")
-    return [
-        {
-            "exact": math.inf in (cell["batch"], cell["outer_batch"]),
-            "capacity": max(1 << cell["batch"].bit_length(), LEAST_CAPACITY) if cell["variant"] == "vr" else 0,
-        }
-        for cell in cells
-    ]
+    if settings["sampling"] == "synchronous" and name != "minibatch":
+        raise InputError(f"--variant {name} applies only with --sampling markov or iid.")
+    capacity = max(1 << sizes["batch"].bit_length(), LEAST_CAPACITY) if name == "vr" else 0
+    printed = "nested_omega" in offered and settings["nested_omega"] == "printed"
+    variant = Variant(name, printed, math.inf in sizes.values(), capacity)
+    return WRAPPERS[name](rule, variant), {"variant": variant}, sizes
 
 
-def _theory(settings: Values) -> Theory:
-    if settings["variant"] not in ("vanilla", "minibatch"):
+def unbatched(rule: Rule, settings: Values) -> Theory:
+    """Return a cell as the vanilla rule on averaged samples, or raise NotPredictable."""
+    if not variant_settings(rule) or settings["variant"] == "vanilla":
+        return Theory({})
+    if settings["variant"] != "minibatch":
         raise NotPredictable("it covers the vanilla and mini-batch variants only")
-    return Theory({"variant": "vanilla", "batch": None}, settings["batch"] or 1)
+    return Theory({"variant": "vanilla", "batch": None}, settings["batch"])

@@ -1,5 +1,6 @@
 """A step, and the projection onto a Euclidean ball, as both papers use them."""
 
+import math
 from typing import Any, TypeVar
 
 import jax
@@ -33,11 +34,18 @@ def reaches_sphere(distance_sq: Array, radius: ArrayLike) -> Array:
     return distance_sq > radius * radius * (1 - SPHERE_ULPS * float(jnp.finfo(distance_sq.dtype).eps))
 
 
+def is_unbounded(radius: ArrayLike) -> bool:
+    """Say whether a radius is known, before anything runs, to be infinite. A step then pays nothing for it."""
+    return isinstance(radius, float) and radius == math.inf
+
+
 def project(weights: Tree, radius: ArrayLike, centre: Tree | None = None) -> Tree:
     """Return the point nearest to `weights` in the ball around `centre` (the origin by default).
 
     A point inside the ball comes back bit for bit, which `optax.projections` does not promise.
     """
+    if is_unbounded(radius):
+        return weights
     centre = optax.tree.zeros_like(weights) if centre is None else centre
     offset = optax.tree.sub(weights, centre)
     scale = shrinkage(squared_norm(offset), radius)

@@ -1,5 +1,6 @@
 """Small functions on pytrees of arrays."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -52,3 +53,22 @@ def fingerprint(tree: Any) -> str:
     leaves = jax.tree.leaves_with_path(tree)
     layout = [(jax.tree_util.keystr(path), leaf.shape, leaf.dtype.str) for path, leaf in leaves]
     return digest(repr(layout), *(leaf.tobytes() for _, leaf in leaves))
+
+
+def in_precision(tree: Tree, dtype: Any) -> Tree:
+    """Return a pytree with its floats in `dtype`, and no type wider than JAX now allows. Host arrays stay there.
+
+    Each is a new object, since JAX remembers how it converted an array, whatever its precision has become.
+    """
+
+    def converted(leaf: Any) -> Any:
+        leaf = leaf if isinstance(leaf, jax.Array) else np.asarray(leaf)
+        wanted = jax.dtypes.canonicalize_dtype(dtype if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf.dtype)
+        return leaf.astype(wanted) if isinstance(leaf, jax.Array) else np.asarray(leaf, wanted).view()
+
+    return jax.tree.map(converted, tree)
+
+
+def tree_bytes(tree: Any) -> int:
+    """Return the memory that a pytree's arrays take."""
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -59,6 +59,12 @@ def cpu_options(*, brief: bool = False, long_arrays: bool = False) -> dict[str, 
     return options
 
 
+def default_options() -> dict[str, Any]:
+    """Return the options that undo, for one CPU program, what `use_machine` and `compile_quickly` set for all."""
+    options: dict[str, Any] = {NEWER_GENERATOR: True} if _has_older_generator() else {}
+    return options | ({"xla_backend_extra_options": ""} if tested_jaxlib() else {})
+
+
 @contextmanager
 def exact_mode() -> Iterator[None]:
     """Allow float64 and draw JAX's default random streams in this thread, whatever the process's settings are."""
@@ -172,5 +178,5 @@ def _make_private(folder: Path) -> None:
         raise PermissionError(f"{folder} belongs to another user")
     folder.chmod(0o700)
     if status.st_mode & 0o022:
-        for program in folder.glob("*-cache"):
+        for program in [*folder.glob("*-cache"), *folder.glob("*-checked")]:
             program.unlink(missing_ok=True)

@@ -12,11 +12,11 @@ PARITY = np.uint32(0x1BD11BDA)
 
 
 @jax.jit
-def threefry(key: Array, counter: Array) -> tuple[Array, Array]:
-    """Return the two words of Threefry-2x32, with 20 rounds, for (0, counter) (Salmon, Moraes, Dror and Shaw, 2011)."""
+def threefry(key: Array, counter: Array, high: Array | None = None) -> tuple[Array, Array]:
+    """Return Threefry-2x32 of (high or 0, counter), with 20 rounds (Salmon, Moraes, Dror and Shaw, 2011)."""
     first, second = jax.random.key_data(key)
     keys = (first, second, first ^ second ^ PARITY)
-    x, y = first, counter + second
+    x, y = first if high is None else first + high, counter + second
     for group in range(1, 6):
         for bits in ROTATIONS[1 - group % 2]:
             x += y
@@ -27,7 +27,17 @@ def threefry(key: Array, counter: Array) -> tuple[Array, Array]:
 
 def fold_in(key: Array, number: ArrayLike) -> Array:
     """Return `jax.random.fold_in(key, number)`, which is also that entry of `jax.random.split(key, ...)`."""
-    return jax.random.wrap_key_data(jnp.stack(threefry(key, jnp.uint32(number))), impl="threefry2x32")
+    return as_key(jnp.stack(threefry(key, jnp.uint32(number))))
+
+
+def counted_key(key: Array, count: Array) -> Array:
+    """Return a key for each count, also past 2³², that is none of those from `fold_in`."""
+    return as_key(jnp.stack(threefry(key, count.astype(jnp.uint32), 1 + (count >> 32).astype(jnp.uint32))))
+
+
+def as_key(words: Array) -> Array:
+    """Return the key that two words are."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def random_words(key: Array, count: int) -> Array:

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from ac_gq_jax.core.hooks import Theory
+from ac_gq_jax.core.cells import Cell, bind_cells
+from ac_gq_jax.core.theory import Theory
 from ac_gq_jax.errors import NotPredictable
 from ac_gq_jax.jax_tools.pytrees import fingerprint
 from ac_gq_jax.prediction import moments, small_steps
 from ac_gq_jax.prediction.dynamics import Posed, Shares, pose
-from ac_gq_jax.sweep.plan import Cell, Plan, at_horizons, bind_cells
+from ac_gq_jax.sweep import shortcuts
+from ac_gq_jax.sweep.plan import Plan, at_horizons
 
 PROJECTS = 1e-3  # share of updates above which the unprojected dynamics no longer describe a run
 STANDARD_ERRORS, FEWEST_SEEDS = 4, 8
@@ -90,16 +92,16 @@ def _some(count: int, cells: int) -> str:
 
 def _followed(plan: Plan, reasons: dict[int, str]) -> dict[int, tuple[Cell, Theory]]:
     """Return what the predictor follows for each cell, and add the reason where there is nothing."""
-    own, theories = plan.rule._hooks.theory, {}
+    theories = {}
     for index, cell in enumerate(plan.cells):
         try:
-            theories[index] = own(cell.settings) if own else Theory({})
+            theories[index] = shortcuts.theory(plan.rule, cell.settings)
         except NotPredictable as reason:
             reasons[index] = str(reason)
     cells = [plan.cells[index] for index in theories]
-    if own:
-        settings = [cell.settings | theory.settings for cell, theory in zip(cells, theories.values(), strict=True)]
-        cells = bind_cells(plan.rule, plan.code, settings, [cell.model for cell in cells])
+    if any(theory.settings for theory in theories.values()):
+        given = [cell.given | theory.settings for cell, theory in zip(cells, theories.values(), strict=True)]
+        cells = bind_cells(plan.rule, plan.code, given, [cell.model for cell in cells])
     return {index: (cell, theories[index]) for index, cell in zip(theories, cells, strict=True)}
 
 

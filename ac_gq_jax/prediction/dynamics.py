@@ -13,15 +13,16 @@ from jaxtyping import Array
 from numpy.typing import NDArray
 
 from ac_gq_jax.core.bound_rule import BoundRule, like
-from ac_gq_jax.core.engine import Law, Numbers, Source
-from ac_gq_jax.core.hooks import Theory
-from ac_gq_jax.core.rule import Params, Task
+from ac_gq_jax.core.cells import Cell
+from ac_gq_jax.core.clock import Tick
+from ac_gq_jax.core.rule import Numbers, Params, Task
 from ac_gq_jax.core.samplers import make_law
+from ac_gq_jax.core.sampling import Law, Source
+from ac_gq_jax.core.theory import Theory
 from ac_gq_jax.errors import NotPredictable
 from ac_gq_jax.jax_tools.jaxprs import reads, sources, trace
 from ac_gq_jax.jax_tools.pytrees import STATIC, by_shapes
 from ac_gq_jax.jax_tools.runtime import cpu_options
-from ac_gq_jax.sweep.plan import Cell
 
 CURVES = ("exp", "tanh", "logistic", "reduce_max")
 DRAWN_STARTS = 16  # how many draws of a random start a prediction averages
@@ -67,7 +68,7 @@ class Dynamics:
         return self.bound.shared.mdp.states
 
     def task(self, time: Any = 0.0) -> Task:
-        return self.bound.task(self.numbers)._replace(step=jnp.asarray(time, float))
+        return _task_at(self.bound, self.numbers, time)
 
     def flatten(self, params: Params) -> Array:
         leaves = jax.tree.leaves(params)
@@ -117,14 +118,14 @@ class Dynamics:
 
     def mean(self, x: Array, time: Array) -> Array:
         """Return ū, in closed form if the rule has one."""
-        if closed_form := self.bound.rule._hooks.mean:
+        if closed_form := self.bound.rule.mean:
             return self.flatten(like(params := self.unflatten(x), closed_form(self.task(time), params)))
         return jnp.asarray(sum(noise.probability @ noise.direction for noise in self.noises(x, time)))
 
     def is_outside(self, x: Array) -> Array:
         """Say whether the projection would act."""
         arguments = self.task(), self.unflatten(x), self.numbers["radius"]
-        return self.outside(*arguments) if self.outside else self.bound.project(*arguments)[1]
+        return self.outside(*arguments) if self.outside else self.bound.reaches_sphere(*arguments)
 
     def errors(self, x: Array) -> tuple[dict[str, Array], dict[str, Array]]:
         """Return the vectors whose squared norms are errors, and the other errors."""
@@ -160,6 +161,10 @@ def pose(cell: Cell, theory: Theory) -> Posed:
     bound, sampling = replace(cell.bound, program=replace(cell.bound.program, static=static)), cell.settings["sampling"]
     if sampling == "synchronous":
         raise NotPredictable("it does not cover synchronous sampling")
+    if (bound.rule.clock.ticks(bound.settings, updates := np.array([1.0, cell.settings["horizon"]])) != updates).any():
+        raise NotPredictable("it does not cover a double loop")
+    if bound.constrains(cell.numbers):
+        raise NotPredictable("the rule's own projection may act at any radius")
     law = make_law(bound, cell.numbers, "iid" if sampling == "mean" else sampling)
     starts = theory.starts(cell.task()) if theory.starts else _blank_starts(bound, cell.numbers)
     first = jax.tree.map(lambda leaf: leaf[0], starts)
@@ -177,6 +182,12 @@ def pose(cell: Cell, theory: Theory) -> Posed:
     rows = np.unique(np.hstack([leaf.reshape(len(leaf), -1) for leaf in drawn]), axis=0)
     dynamics = Dynamics(bound, law, cell.numbers, first, batch, live, theory.outside)  # type: ignore[arg-type]
     return Posed(dynamics, rows.astype(float), timed, sized, curved, memory)
+
+
+def _task_at(bound: BoundRule, numbers: Numbers, time: Any) -> Task:
+    """Return the task at a time between two updates, each of which is one tick."""
+    step = jnp.asarray(time, float)
+    return bound.task(numbers)._replace(step=step, tick=Tick(step.astype(int), step.astype(int), completes=True))
 
 
 @by_shapes
@@ -212,7 +223,7 @@ def _dependence(
     """Return the live arrays' places among the leaves of params, and `timed`, `sized` and `curved`."""
 
     def everything(bound: BoundRule, law: Law, numbers: Numbers, params: Params, step: Array) -> tuple:
-        task = bound.task(numbers)._replace(step=step)
+        task = _task_at(bound, numbers, step)
         parts = law.sources(task, params)
         updates = [jax.tree.leaves(jax.vmap(partial(bound.update, task, params))(part.samples)) for part in parts]
         errors = bound.errors(bound.task(numbers), bound.view(bound.task(numbers), params))

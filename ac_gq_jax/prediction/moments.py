@@ -150,7 +150,7 @@ def require_affine(posed: Posed, errors: tuple[str, ...] | None = None) -> None:
     count, (outcomes, places) = (size + 1) * (size + 2) // 2, count_outcomes(dynamics, posed.starts[0])
     steps = [abs(numbers[name]) for name in ("alpha", "beta") if numbers[name]]
     obstacles = {
-        "the rule chooses its own actions": dynamics.bound.rule.policy or dynamics.bound.rule._hooks.law,
+        "the rule chooses its own actions": dynamics.bound.rule.policy or dynamics.bound.rule.sampler,
         "the step changes with time": posed.timed or "alpha_decay" in numbers or "beta_decay" in numbers,
         "there is a projection": "radius" in numbers,
         "an update is made of several samples": 1 < dynamics.batch < np.inf,

@@ -6,26 +6,25 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-import jax
 import xarray as xr
 
 from ac_gq_jax.algorithms import find_rule
 from ac_gq_jax.core.general_settings import PREDICT
 from ac_gq_jax.core.rule import Rule
-from ac_gq_jax.core.settings import Option, flag
+from ac_gq_jax.core.settings import Setting, flag
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.jax_tools.callbacks import failures_reported
 from ac_gq_jax.jax_tools.runtime import on_host
 from ac_gq_jax.runs.configs import read_config
 from ac_gq_jax.runs.identities import planned_identity, require_same_in_every_process, stored_identity
-from ac_gq_jax.runs.result import Computation, prediction_of
+from ac_gq_jax.runs.result import checked_parts, compute, prediction_of
 from ac_gq_jax.store import inputs, results
 from ac_gq_jax.store.checkpoints import checkpointing, interruptible
 from ac_gq_jax.store.files import check_writable
 from ac_gq_jax.store.identity import Identity, Standing, standing
 from ac_gq_jax.store.locks import locked
 from ac_gq_jax.sweep import devices
-from ac_gq_jax.sweep.paired_runs import plan_beside
+from ac_gq_jax.sweep.paired_runs import plan_beside, plan_twins
 from ac_gq_jax.sweep.plan import Plan, make_plan
 
 log = logging.getLogger("ac_gq_jax")
@@ -59,22 +58,22 @@ def run(
     with on_host(), failures_reported():
         with inputs.noting(read := set[Path]()):
             plan = plan_of(algorithm, config, case, {"dtype": default_dtype.get()}, settings)
-            beside = _plans_beside(plan)
-        identity = planned_identity("run", [plan, *beside.values()], read)
+            paired = _plans_beside(plan) | plan_twins(plan)
+        identity = planned_identity("run", [plan, *paired.values()], read)
         require_same_in_every_process(identity)
         if out is None:
-            return Computation(plan, beside, identity, None).compute()
+            return compute(checked_parts(plan, paired, None), identity)
         path = result_path(out)
         with interruptible(), devices.on_writer(locked(path)):
             earlier, whole = _done_already(path, identity, force=force)
             if earlier is not None and whole:
                 log.warning("%s already holds this result. Pass --force to run it again.", path)
                 return earlier
-            computation = Computation(plan, beside, identity, earlier)
+            parts = checked_parts(plan, paired, earlier)
             if earlier is not None:
                 log.warning("Adding to %s. Its runs are kept.", path)
             with checkpointing(path, writes=devices.is_writer(), force=force):
-                result = computation.compute()
+                result = compute(parts, identity)
                 if devices.is_writer():
                     results.save(result, path)
         return result
@@ -141,7 +140,7 @@ def plan_of(
     case: str | None,
     defaults: Mapping[str, Any],
     settings: Mapping[str, Any],
-    **replaced: Option,
+    **replaced: Setting,
 ) -> Plan:
     """Return the plan that a call asks for."""
     rule, name, code = find_rule(algorithm)
@@ -149,7 +148,7 @@ def plan_of(
         raise InputError("--case picks a sweep from the result named by --config, and there is none.")
     stored = {} if config is None else read_config(Path(config), case, name, own_mdp="mdp" not in settings)
     by_flag = {flag(key): (key, value) for part in (defaults, stored, settings) for key, value in part.items()}
-    with jax.default_device(devices.host()):
+    with on_host():
         return make_plan(rule, name, code, dict(by_flag.values()), **replaced)
 
 

@@ -2,16 +2,22 @@
 
 import json
 import tomllib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import xarray as xr
+from numpy.typing import NDArray
+
 from ac_gq_jax import algorithms
 from ac_gq_jax.core.models import Stored
+from ac_gq_jax.core.settings import Values
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.io.sources import is_built_in
 from ac_gq_jax.store import results
 from ac_gq_jax.store.cases import split_cases
 from ac_gq_jax.store.identity import IN_THE_ARRAYS
+from ac_gq_jax.store.mdps import STORED, stored_mdp
 
 
 def read_config(path: Path, case: str | None, algorithm: str, *, own_mdp: bool) -> dict[str, Any]:
@@ -34,5 +40,18 @@ def read_config(path: Path, case: str | None, algorithm: str, *, own_mdp: bool) 
     labels = result["mdp"].values.tolist() if "mdp" in result.dims else [settings["mdp"]]
     if own_mdp and not all(map(is_built_in, labels)):
         settings |= dict.fromkeys(IN_THE_ARRAYS)
-        settings["mdp"] = [Stored(one, result.sel(mdp=one) if "mdp" in result.dims else result) for one in labels]
+        settings["mdp"] = [Stored(one, partial(_arrays, result, one)) for one in labels]
     return settings
+
+
+def _arrays(result: xr.Dataset, label: str, settings: Values) -> dict[str, NDArray]:
+    """Return the stored MDP of one cell."""
+    result = result.sel(mdp=label) if "mdp" in result.dims else result
+    varying = {dim for name in STORED if name in result for dim in result[name].dims}
+    try:
+        one = result.sel({dim: settings[dim] for dim in ("mdp_seed", "gamma") if dim in varying})
+    except KeyError:
+        raise InputError(f"The stored result has no {label} at this --mdp-seed and --gamma.") from None
+    # Where several MDPs brought their own, γ is no setting but a coordinate.
+    own_gamma = "gamma" in one.coords and one["gamma"].size == 1
+    return stored_mdp(one) | ({"gamma": one["gamma"].values} if own_gamma else {})

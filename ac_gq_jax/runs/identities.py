@@ -11,6 +11,8 @@ import jax
 import numpy as np
 import xarray as xr
 
+from ac_gq_jax.core.cells import Cell, fixed_values
+from ac_gq_jax.core.samplers import own_sampler
 from ac_gq_jax.core.settings import Values
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.jax_tools.digests import digest
@@ -37,12 +39,13 @@ def planned_identity(kind: str, plans: Sequence[Plan], read: Iterable[Path]) -> 
         kind=kind,
         settings=json.loads(json.dumps(plan.config)),
         defaults=frozenset(plan.config) - set(plan.changed),
-        afterwards=_afterwards(plan),
+        afterwards=AFTERWARDS,
         mdps=planned_mdps(plan),
         discounts=_discounts(mdp_coordinates(plan), plan.config),
         own=_rule_digests(own),
         definition=definition_digest([one.rule for one in own], sorted(inputs.contents(data).values())) if own else "",
-        opaque=any(cell.bound.program.opaque for one in own for cell in one.cells),
+        opaque=any(cell.bound.program.opaque for one in own for cell in one.cells)
+        or not all(_on_host(one.cells[0]) for one in own),
         code=code_digest(),
     )
 
@@ -98,10 +101,6 @@ def _extent(result: xr.Dataset) -> Values:
     return extent
 
 
-def _afterwards(plan: Plan) -> frozenset[str]:
-    return AFTERWARDS.difference(plan.rule.settings)
-
-
 def _discounts(coordinates: Mapping, settings: Mapping) -> list[float]:
     """The settings hold γ, unless it differs between MDPs that bring their own."""
     varies = settings.get("gamma") is None and "gamma" in coordinates
@@ -112,11 +111,26 @@ def _rule_digests(plans: Sequence[Plan]) -> dict[str, str]:
     """Each horizon has a digest of its own, so that more can be added."""
     by_horizon: dict[str, list[str]] = defaultdict(list)
     for plan in plans:
-        apart = {"seeds", "beside", *IN_THE_ARRAYS, *_afterwards(plan)}
+        apart = {"seeds", "beside", *IN_THE_ARRAYS, *AFTERWARDS}
         names = [option.dimension or name for name, option in plan.options.items() if name not in apart]
-        bounds = {id(cell.bound): cell.bound for cell in plan.cells}
-        traced = {key: bound.program.code + fingerprint(bound.shared.solved) for key, bound in bounds.items()}
+        names += [name for name in fixed_values(plan.rule) if not callable(plan.cells[0].given[name])]
+        first = {id(cell.bound): cell for cell in plan.cells}
+        computed = {key: _computed(cell) for key, cell in first.items()}
         for cell in plan.cells:
-            settings, claims = {name: cell.settings[name] for name in names}, cell_claims(plan, cell)
-            by_horizon[str(cell.settings["horizon"])] += [traced[id(cell.bound)], repr(settings), repr(claims)]
+            settings, claims = {name: cell.settings[name] for name in names}, cell_claims(cell)
+            by_horizon[str(cell.settings["horizon"])] += [computed[id(cell.bound)], repr(settings), repr(claims)]
     return {horizon: digest(*parts) for horizon, parts in by_horizon.items()}
+
+
+def _computed(cell: Cell) -> str:
+    """Return a name for a rule's traces, for the tables that they read, and for what it does on the host after."""
+    bound = cell.bound
+    sampler = own_sampler(bound, cell.settings["sampling"]) if bound.rule.sampler else None
+    return bound.program.code + fingerprint((bound.shared.solved, sampler)) + _on_host(cell)
+
+
+def _on_host(cell: Cell) -> str:
+    """Return a name for the parts of a rule that are never traced, or no text if they cannot be described."""
+    rule = cell.bound.rule
+    stored = {name: one and (one.dims, one.reduce) for name, one in cell.bound.diagnostics().items()}
+    return definition_digest(stored, rule.review, rule.axes, rule.caveats)

@@ -1,13 +1,14 @@
 """From a plan to its whole result: the runs, what is derived from them, and what a verdict needs."""
 
 import json
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
 import xarray as xr
 
+from ac_gq_jax.core.cells import error_names
+from ac_gq_jax.core.general_settings import HELD_UP
 from ac_gq_jax.core.index_check import check_indices
+from ac_gq_jax.errors import explain
 from ac_gq_jax.jax_tools.digests import digest
 from ac_gq_jax.store.checkpoints import Checkpoints
 from ac_gq_jax.store.files import versions
@@ -15,81 +16,78 @@ from ac_gq_jax.store.identity import Identity
 from ac_gq_jax.store.results import FORMAT_VERSION
 from ac_gq_jax.sweep import devices
 from ac_gq_jax.sweep.claimed_rates import claimed_rates, unheeded_steps
-from ac_gq_jax.sweep.dataset import Sweep, check_distinct, check_size, mdp_coordinates, mdp_variables, record_axes
-from ac_gq_jax.sweep.jobs import error_names
-from ac_gq_jax.sweep.paired_runs import twins_of
-from ac_gq_jax.sweep.plan import Plan
+from ac_gq_jax.sweep.dataset import (
+    Sweep,
+    check_distinct,
+    check_size,
+    checked_sweep,
+    mdp_coordinates,
+    mdp_variables,
+    record_axes,
+    run_sweep,
+)
+from ac_gq_jax.sweep.plan import Plan, tasks_by_cell
 from ac_gq_jax.sweep.progress import say
-from ac_gq_jax.verdicts.judge import HELD_UP, check_axis, is_bending
+from ac_gq_jax.verdicts.judge import check_axis, is_bending
 
 
-class Computation:
-    """A plan, and those beside it by their variables' prefix, once every check has passed. It needs `on_host`."""
+class Part(NamedTuple):
+    """One sweep of a result, with the exponents and the log power that are claimed for each of its errors."""
 
-    def __init__(self, plan: Plan, beside: dict[str, Plan], identity: Identity, earlier: xr.Dataset | None) -> None:
-        self.identity = identity
-        theirs = json.loads(earlier.attrs["judging"])["beside"] if earlier else []
-        self.plan, self.sweep = plan, Sweep(plan, earlier and earlier.drop_vars(theirs))
-        self.claims = claimed_rates(plan, self.sweep.errors)
-        self.beside, self.others = {}, []
-        twins = twins_of(plan)
-        for prefix, other in (beside | twins).items():
-            own = {name: name.removeprefix(prefix) for name in theirs if name.startswith(prefix)}
-            sweep = Sweep(other, earlier and earlier[list(own)].rename(own))
-            claims = {} if prefix in twins else claimed_rates(other, sweep.errors)
-            self.beside[prefix] = sweep, claims
-            self.others += [prefix + name for name in dict.fromkeys([*sweep.errors, *claims])]
-        for checked in (plan, *beside.values()):
-            check_indices(checked.cells)
-        check_distinct([*self.sweep.dims, *self.others])
-        self.coords = {name: one for name, one in mdp_coordinates(plan).items() if name not in self.sweep.dims}
-        if along := plan.general["along"]:
-            check_axis(along, plan.grid.coords | self.coords)
+    sweep: Sweep
+    claims: dict[str, tuple[xr.DataArray, float]]
 
-    def compute(self) -> xr.Dataset:
-        plan, device = self.plan, devices.describe()
-        say(plan.notes)
-        done = self.sweep.earlier and (self.sweep.earlier.sizes["seed"], self.sweep.earlier["horizon"].values.tolist())
-        whole, asked = self.identity.digest(), self.identity.settings_digest()
+    def variables(self) -> list[str]:
+        return list(dict.fromkeys([*self.sweep.errors, *self.claims]))
 
-        def run(sweep: Sweep, prefix: str) -> xr.Dataset:
-            name = digest(whole, device, repr(done), prefix)
-            return sweep.run(Checkpoints(name, asked, kept=not self.identity.opaque))
 
-        result = run(self.sweep, "").assign(record_axes(plan))
-        notes = unheeded_steps(plan) + _held_up(plan, result)
-        if plan.general["predict"]:
-            from ac_gq_jax.prediction.cells import (
-                predict_ahead,
-                predict_cells,  # only here: it is slow to import
-            )
+def checked_parts(plan: Plan, paired: dict[str, Plan], earlier: xr.Dataset | None) -> dict[str, Part]:
+    """Return the plan's part, under no prefix, and those of the runs paired with it. Every refusal comes here."""
+    theirs = json.loads(earlier.attrs["judging"])["beside"] if earlier else []
+    parts = {"": _part(plan, earlier and earlier.drop_vars(theirs))}
+    for prefix, other in paired.items():
+        own = {name: name.removeprefix(prefix) for name in theirs if name.startswith(prefix)}
+        parts[prefix] = _part(other, earlier and earlier[list(own)].rename(own))
+    for checked in (plan, *paired.values()):
+        check_indices(checked.cells)
+    check_distinct([*parts[""].sweep.dims, *_paired_variables(parts)])
+    if along := plan.general["along"]:
+        check_axis(along, plan.grid.coords | _coordinates(parts[""].sweep))
+    return parts
 
-            predicted, more = predict_cells(plan, result)
-            result, notes = result.assign(predicted).assign_attrs(predicted.attrs), notes + more
-        if diverged := int(result["diverged"].sum()):
-            notes.append(f"{diverged} of {result['diverged'].size} runs diverged.")
-        if "policy_failed" in result and (failed := int((result["policy_failed"] & ~result["diverged"]).sum())):
-            notes.append(
-                f"In {failed} runs the rule's policy returned NaN or negative numbers, so their samples are wrong."
-            )
 
-        claims = dict(self.claims)
-        for prefix, (sweep, theirs) in self.beside.items():
-            other, notes = run(sweep, prefix), notes + sweep.plan.notes
-            for name in dict.fromkeys([*sweep.errors, *theirs]):
-                result[prefix + name] = other[name].where(other.get("diverged", 0) == 0)
-            claims |= {prefix + name: claim for name, claim in theirs.items()}
-        result = result.assign(_stored(claims) | mdp_variables(plan)).assign_coords(self.coords)
-        if finish := plan.rule._hooks.finish:
-            result, more = finish(result, _by_cell(plan))
-            notes += more
-        result = _stamped(plan, result, claims, notes, self.others)
-        result = result.assign_attrs(self.identity.attributes(), device=device)
-        if "prediction" in result.attrs and is_bending(result):
-            ahead = predict_ahead(plan)
-            result = result.assign({name: (one.dims, one.values) for name, one in ahead.items()})
-            result = result.assign_coords(ahead=ahead["ahead"].values) if ahead else result
-        return result
+def compute(parts: dict[str, Part], identity: Identity) -> xr.Dataset:
+    """Return the whole result. It needs `on_host`."""
+    (sweep, claims), device = parts[""], devices.describe()
+    plan = sweep.plan
+    say(plan.notes)
+    done = sweep.earlier and (sweep.earlier.sizes["seed"], sweep.earlier["horizon"].values.tolist())
+    whole, asked = identity.digest(), identity.settings_digest()
+
+    def run(prefix: str) -> xr.Dataset:
+        checkpoints = Checkpoints(digest(whole, device, repr(done), prefix), asked, kept=not identity.opaque)
+        return run_sweep(parts[prefix].sweep, checkpoints)
+
+    result = run("").assign(record_axes(plan))
+    notes = unheeded_steps(plan)
+    if plan.general["predict"]:
+        from ac_gq_jax.prediction.cells import predict_ahead, predict_cells  # only here: it is slow to import
+
+        predicted, more = predict_cells(plan, result)
+        result, notes = result.assign(predicted).assign_attrs(predicted.attrs), notes + more
+    for prefix in filter(None, parts):
+        other, part = run(prefix), parts[prefix]
+        result = result.assign({prefix + name: other[name].where(other["diverged"] == 0) for name in part.variables()})
+        claims = claims | {prefix + name: claim for name, claim in part.claims.items()}
+        notes += part.sweep.plan.notes
+    result = result.assign(_stored(claims) | mdp_variables(plan)).assign_coords(_coordinates(sweep))
+    result = _stamped(plan, result, claims, notes + _failures(result), _paired_variables(parts))
+    result = result.assign_attrs(identity.attributes(), device=device)
+    if "prediction" in result.attrs and is_bending(result):
+        ahead = predict_ahead(plan)
+        result = result.assign({name: (one.dims, one.values) for name, one in ahead.items()})
+        result = result.assign_coords(ahead=ahead["ahead"].values) if ahead else result
+    return result
 
 
 def prediction_of(plan: Plan, identity: Identity) -> xr.Dataset:
@@ -110,12 +108,42 @@ def _stored(claims: dict) -> dict[str, xr.DataArray]:
     return {f"claimed_{name}": exponents for name, (exponents, _) in claims.items()}
 
 
-def _stamped(plan: Plan, result: xr.Dataset, claims: dict, notes: list[str], beside: list[str]) -> xr.Dataset:
-    """Say the notes, and add what a verdict needs and where the result came from."""
+def _part(plan: Plan, earlier: xr.Dataset | None) -> Part:
+    sweep = checked_sweep(plan, earlier)
+    return Part(sweep, claimed_rates(plan, sweep.errors) if plan.judged else {})
+
+
+def _paired_variables(parts: dict[str, Part]) -> list[str]:
+    return [prefix + name for prefix, part in parts.items() if prefix for name in part.variables()]
+
+
+def _coordinates(sweep: Sweep) -> dict[str, xr.DataArray]:
+    return {name: one for name, one in mdp_coordinates(sweep.plan).items() if name not in sweep.dims}
+
+
+def _failures(result: xr.Dataset) -> list[str]:
+    notes = []
+    if diverged := int(result["diverged"].sum()):
+        notes.append(f"{diverged} of {result['diverged'].size} runs diverged.")
+    if "policy_failed" in result and (failed := int((result["policy_failed"] & ~result["diverged"]).sum())):
+        notes.append(
+            f"In {failed} runs the rule's policy returned NaN or negative numbers, so their samples are wrong."
+        )
+    if (share := float(result["projected_share"].mean("seed").max())) > HELD_UP:
+        notes.append(f"The projection acts on up to {share:.0%} of the updates. It acts less at a larger --radius.")
+    return notes
+
+
+def _stamped(plan: Plan, result: xr.Dataset, claims: dict, notes: list[str], paired: list[str]) -> xr.Dataset:
+    """Let the rule review the result, say the notes, and add what a verdict needs and where the result came from."""
+    rule, attributes = plan.rule, result.attrs
+    if rule.review:
+        result, more = _reviewed(plan, result)
+        notes = notes + more
     say(notes)
-    hooks = plan.rule._hooks
-    judging = {"axes": hooks.axes, "caveats": hooks.caveats, "beside": beside}
+    judging = {"axes": rule.axes or {}, "caveats": rule.caveats, "beside": paired}
     return result.assign_attrs(
+        attributes,
         format_version=FORMAT_VERSION,
         algorithm=plan.name,
         config=json.dumps(plan.config),
@@ -126,18 +154,13 @@ def _stamped(plan: Plan, result: xr.Dataset, claims: dict, notes: list[str], bes
     )
 
 
-def _by_cell(plan: Plan) -> Callable[[Callable], xr.DataArray]:
-    return lambda function: plan.grid.array([function(cell.task(), cell.settings) for cell in plan.cells])
-
-
-def _held_up(plan: Plan, result: xr.Dataset) -> list[str]:
-    shares = result["projected_share"].mean("seed")
-    if (share := float(shares.max())) <= HELD_UP:
-        return []
-    advice = "Try --radius inf."
-    if own := plan.rule._hooks.radius_advice:
-        held = np.flatnonzero(shares.values.reshape(-1) > HELD_UP)
-        index = max(held, key=lambda index: plan.cells[index].settings["radius"])
-        place: Any = dict(zip(shares.dims, np.unravel_index(index, shares.shape), strict=True))
-        advice = own(result.isel(place), plan.cells[index].task(), plan.cells[index].settings)
-    return [f"The projection acts on up to {share:.0%} of the updates. {advice}".strip()]
+def _reviewed(plan: Plan, result: xr.Dataset) -> tuple[xr.Dataset, list[str]]:
+    """The runs are done, so a review that fails costs only itself."""
+    assert plan.rule.review is not None
+    try:
+        reviewed, notes = plan.rule.review(result.copy(), tasks_by_cell(plan))
+        if isinstance(notes, str) or not set(result) <= set(reviewed.data_vars):
+            raise ValueError("it must return the whole result, and a list of notes")
+        return reviewed, list(map(str, notes))
+    except Exception as error:
+        return result, [f"The rule's review failed, so the result lacks what it adds: {explain(error)}"]

@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ac_gq_jax.algorithms import find_rule
-from ac_gq_jax.core.hooks import Theory
+from ac_gq_jax.core.cells import Cell
 from ac_gq_jax.core.rule import Rule
+from ac_gq_jax.core.theory import Theory
 from ac_gq_jax.errors import InputError, NotPredictable
 from ac_gq_jax.jax_tools.jaxprs import reads, trace
 from ac_gq_jax.jax_tools.runtime import on_host
@@ -31,7 +32,6 @@ from ac_gq_jax.search.program import batched, quick_jit
 from ac_gq_jax.search.ranges import Instance, Range, decode, dimension
 from ac_gq_jax.search.rounding import simplify
 from ac_gq_jax.search.small_mdps import tiny_mdp
-from ac_gq_jax.sweep.plan import Cell
 from ac_gq_jax.sweep.progress import shows_notes
 
 EFFORTS = {"affine": Effort(64, 8, 8, 6, 80), "path": Effort(32, 8, 16, 6, 50), "sampled": Effort(16, 8, 16, 4, 30)}
@@ -193,8 +193,10 @@ def _method(cell: Cell) -> tuple[str, Callable]:
     """Return how growth is measured. The steps keep their ratio at the horizon, and the larger is 1."""
     if "radius" in cell.numbers:
         raise InputError("A projection keeps this rule's params bounded, so it cannot diverge.")
-    if cell.bound.rule._hooks.on_policy:
-        raise InputError("`worst` searches linear features, and this rule has a critic's own inputs.")
+    if cell.model.on_policy or cell.bound.rule.sampler:
+        raise InputError(
+            "`worst` searches linear features, and this rule has a critic's own inputs or its own sampler."
+        )
     steps = _last_steps(cell)
     numbers = {name: value for name, value in cell.numbers.items() if not name.endswith("_decay")}
     numbers |= {name: step / (max(steps.values()) or 1) for name, step in steps.items()}
@@ -215,7 +217,7 @@ def _method(cell: Cell) -> tuple[str, Callable]:
 
 def _last_steps(cell: Cell, horizon: int | None = None) -> dict[str, float]:
     settings, names = cell.settings, ("alpha", "beta")[: 1 + bool(cell.bound.rule.fast)]
-    powers = {name: settings[f"{name}_power"] + settings.get(f"{name}_decay", 0) for name in names}
+    powers = {name: settings[f"{name}_power"] + settings[f"{name}_decay"] for name in names}
     return {name: settings[name] * (horizon or settings["horizon"]) ** -powers[name] for name in names}
 
 

@@ -1,17 +1,18 @@
 """How fast a rule's params grow on one MDP as its steps shrink, for each unit of the sum of the steps α."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ac_gq_jax.core.bound_rule import BoundRule
-from ac_gq_jax.core.engine import Numbers
-from ac_gq_jax.core.rule import Params, Sample
+from ac_gq_jax.core.bound_rule import BoundRule, Program
+from ac_gq_jax.core.rule import Numbers, Params, Sample, Task
 from ac_gq_jax.core.samplers import policy_table
+from ac_gq_jax.core.sampling import Sampler
+from ac_gq_jax.core.step import State, learn
 from ac_gq_jax.jax_tools.projection import project, squared_norm
 from ac_gq_jax.mdp.sampling.transitions import choose
 from ac_gq_jax.prediction.dynamics import Dynamics
@@ -55,33 +56,51 @@ def path_growth(dynamics: Dynamics, start: Array) -> Array:
     return jnp.where(jnp.linalg.norm(end) > FAR / 100, least, -jnp.abs(least))
 
 
+@dataclass(frozen=True)
+class AnyMDP(Sampler):
+    """Draws from an MDP that may be traced, and so has no tables made of it. A position is a pair, or all of them."""
+
+    program: Program
+    sampling: str
+
+    def first(self, task: Task, params: Params, key: Array, noise: Array) -> tuple[Array, ...]:
+        if self.sampling == "synchronous":
+            return tuple(jnp.indices(task.mdp.available.shape, jnp.int32))
+        return jnp.int32(0), jnp.int32(0)
+
+    def draw(self, task: Task, params: Params, position: tuple, noise: Array) -> tuple[Sample, tuple]:
+        mdp, (state, action) = task.mdp, position
+        policy = policy_table(self.program, task, params) if self.program.rule.policy else mdp.behaviour
+        if self.sampling in ("iid", "mean"):
+            state, action = jnp.divmod(_pick(task.law.reshape(-1), noise[2]), mdp.actions)
+        there = _pick(mdp.transition[state, action], noise[0])
+        sample = Sample(state, action, mdp.reward[state, action, there], there, _pick(policy[there], noise[1]))
+        return sample, position if self.sampling == "synchronous" else sample[3:]
+
+    def word(self, noise: Array) -> Array:
+        return (noise.reshape(-1)[-1] * 2**32).astype(jnp.uint32)
+
+
+@partial(jnp.vectorize, signature="(n),()->()")
+def _pick(law: Array, uniform: Array) -> Array:
+    return choose(jnp.cumsum(law), uniform)
+
+
 def sampled_growth(bound: BoundRule, numbers: Numbers, sampling: str) -> Array:
     """Run the rule from far out, on fixed random numbers. This serves where the mean update hides a memory's effect."""
-    mdp, rng = bound.shared.mdp, np.random.default_rng(0)
-    pairs = tuple(jnp.indices(mdp.available.shape, jnp.int32)) if sampling == "synchronous" else (jnp.int32(0),) * 2
-    uniforms = jnp.asarray(rng.random((2, STEPS // 2, 3, *pairs[0].shape)))
-    pick = jnp.vectorize(lambda law, uniform: choose(jnp.cumsum(law), uniform), signature="(n),()->()")
+    sampler, rng, key = AnyMDP(bound.program, sampling), np.random.default_rng(0), jax.random.key(0)
+    numbers = numbers | {name: STEP * numbers[name] for name in ("alpha", "beta")}
+    params = bound.start(task := bound.task(numbers), key)
+    position = sampler.first(task, params, key, jnp.zeros(3))
+    uniforms = jnp.asarray(rng.random((2, STEPS // 2, 3, *position[0].shape)))
 
-    def step(current: tuple[Params, Any, Array], uniform: Array) -> tuple[Any, None]:
-        params, (state, action), tick = current
-        task = bound.task(numbers, tick, jnp.uint32(0))
-        policy = policy_table(bound.program, task, params) if bound.rule.policy else mdp.behaviour
-        if sampling in ("iid", "mean"):
-            state, action = jnp.divmod(pick(task.law.reshape(-1), uniform[2]), mdp.actions)
-        there = pick(mdp.transition[state, action], uniform[0])
-        sample = Sample(state, action, mdp.reward[state, action, there], there, pick(policy[there], uniform[1]))
-        moved = bound.update(task, params, sample)
-        for name, size in bound.step_sizes(numbers, 0.0, params).items():
-            moved[name] = jax.tree.map(lambda now, along, by=STEP * size: now + by * along, params[name], moved[name])
-        return (moved, pairs if sampling == "synchronous" else sample[3:], tick + 1), None
+    def half(state: State, uniforms: Array) -> tuple[State, Array]:
+        state = jax.lax.scan(lambda now, noise: (learn(bound, sampler, now, noise), None), state, uniforms)[0]
+        return state, jnp.log(jnp.minimum(squared_norm(bound.stepped(state.params)), 1e300)) / 2
 
-    def half(current: Any, uniforms: Array) -> tuple[Any, Array]:
-        current = jax.lax.scan(step, current, uniforms)[0]
-        return current, jnp.log(jnp.minimum(squared_norm(bound.stepped(current[0])), 1e300)) / 2
-
-    params = bound.start(bound.task(numbers), jax.random.key(0))
     params |= jax.tree.map(partial(_thrown, rng), bound.stepped(params))
-    middle, end = jax.lax.scan(half, (params, pairs, jnp.int64(0)), uniforms)[1]
+    first = State(params, position, jnp.int64(0), jax.random.key_data(key), jnp.int64(0), numbers)
+    middle, end = jax.lax.scan(half, first, uniforms)[1]
     return jnp.full(2, (end - middle) / (STEP * STEPS / 2))
 
 

@@ -1,4 +1,4 @@
-"""A rule inside a search, where its MDP is traced. It is first checked and planned on a random MDP of the same size."""
+"""A rule inside a search, where its MDP is traced. It is first checked on a random MDP of the same size."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,29 +11,26 @@ from jaxtyping import Array
 
 from ac_gq_jax.algorithms import find_rule
 from ac_gq_jax.core.bound_rule import BoundRule
+from ac_gq_jax.core.cells import Cell, error_names, make_cell
 from ac_gq_jax.core.general_settings import CHAIN, PREDICT
 from ac_gq_jax.core.general_settings import MDP as OF_THE_MDP
-from ac_gq_jax.core.hooks import Theory
 from ac_gq_jax.core.index_check import check_indices
+from ac_gq_jax.core.preparing import prepare_traced
 from ac_gq_jax.core.rule import Rule
-from ac_gq_jax.core.settings import flag
-from ac_gq_jax.core.validation import prepare
+from ac_gq_jax.core.settings import flag, parse_settings
+from ac_gq_jax.core.theory import Theory
 from ac_gq_jax.errors import InputError, NotPredictable
-from ac_gq_jax.jax_tools.callbacks import with_full_precision
-from ac_gq_jax.jax_tools.pytrees import shapes_of
 from ac_gq_jax.mdp import MDP, make_mdp, stationary_law
 from ac_gq_jax.prediction import moments
 from ac_gq_jax.prediction.dynamics import Dynamics, pose
-from ac_gq_jax.sweep.jobs import error_names
-from ac_gq_jax.sweep.plan import Cell, make_plan
 
 SEARCHED = (*OF_THE_MDP, *CHAIN, "episodic")  # settings that the search's MDP replaces
 
 
 def stand_in(algorithm: str | Rule, shape: tuple[int, ...], target: bool, settings: Mapping[str, Any]) -> Cell:
     """Return the rule's cell, at its longest horizon, on an MDP with features of this shape and every move possible."""
-    rule, name, code = find_rule(algorithm)
-    if taken := [key for key in settings if key in SEARCHED and key not in rule.settings]:
+    rule, _, code = find_rule(algorithm)
+    if taken := [key for key in settings if key in SEARCHED]:
         raise InputError(f"{flag(taken[0])} describes an MDP, and the search makes its own.")
     (states, actions, _), rng = shape, np.random.default_rng(0)
     policy = rng.dirichlet(np.full(actions, 9), states)
@@ -45,11 +42,14 @@ def stand_in(algorithm: str | Rule, shape: tuple[int, ...], target: bool, settin
         gamma=0.5,
     )
     rule = replace(rule, defaults={key: value for key, value in rule.defaults.items() if key not in SEARCHED})
-    plan = make_plan(rule, name, code, {**settings, "mdp": mdp}, **PREDICT)
-    if listed := [dim for dim, values in plan.grid.listed.items() if len(values) > 1 and dim != "horizon"]:
-        raise InputError(f"A search takes one value of {flag(listed[0])}, and not a list.")
-    check_indices(plan.cells)
-    return max(plan.cells, key=lambda cell: cell.settings["horizon"])
+    if settings.get("horizons") is not None:
+        settings = {
+            **settings,
+            "horizons": max(parse_settings(PREDICT, {"horizons": settings["horizons"]})["horizons"]),
+        }
+    cell = make_cell(rule, code, {**settings, "mdp": mdp}, **PREDICT)
+    check_indices([cell])
+    return cell
 
 
 def rebound(cell: Cell, mdp: MDP, gamma: Any, own: Mapping[str, Any]) -> BoundRule:
@@ -60,22 +60,7 @@ def rebound(cell: Cell, mdp: MDP, gamma: Any, own: Mapping[str, Any]) -> BoundRu
     task = cell.bound.shared._replace(
         mdp=mdp, features=mdp.features, gamma=jnp.asarray(gamma, float), law=law, solved=None
     )
-    settings = cell.task().settings
-
-    def on_host(task: Any, own: Mapping[str, Any]) -> Any:
-        task, own = jax.tree.map(np.asarray, (task, own))
-        try:
-            return prepare(rule, task._replace(settings=settings | own))
-        except InputError:  # an MDP that the rule refuses counts for nothing
-            return jax.tree.map(
-                lambda leaf: np.full_like(leaf, np.nan if leaf.dtype.kind == "f" else 0), cell.bound.shared.solved
-            )
-
-    try:
-        solved = rule.prepare and rule.prepare(task._replace(settings=settings | dict(own)))
-    except (TypeError, ValueError, IndexError):  # it needs NumPy's arrays. The call is dropped if nothing reads it
-        call_back = with_full_precision(jax.pure_callback, "prepare")
-        solved = call_back(on_host, shapes_of(cell.bound.shared.solved), task, dict(own))
+    solved = prepare_traced(rule, task._replace(settings=cell.task().settings), dict(own), cell.bound.shared.solved)
     return replace(cell.bound, shared=task._replace(solved=solved))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ac_gq_jax.mdp.model import MDP
 from ac_gq_jax.store.netcdf import MAX_BYTES, is_text
 from ac_gq_jax.store.padding import extent, padded
 
@@ -46,6 +47,20 @@ def stored_mdps(result: xr.Dataset) -> list[Arrays]:
         layers = {name: one.isel(place, missing_dims="ignore") for name, one in variables.items()}
         mdps.append(_unpadded({name: layer.transpose(*STORED[name]).values for name, layer in layers.items()}))
     return mdps
+
+
+def stored_mdp(result: xr.Dataset) -> dict[str, NDArray]:
+    """Return the arrays of the one MDP that a result was run on, by the names that `load_mdp` takes."""
+    [arrays] = stored_mdps(result)
+    return {f"{name}s" if name.endswith("_name") else name: array for name, array in arrays.items()}
+
+
+def mdp_arrays(mdp: MDP) -> Arrays:
+    """Return what a result stores of an MDP."""
+    arrays = {name: getattr(mdp, name, None) for name in STORED}
+    arrays |= {"state_name": mdp.state_names, "action_name": mdp.action_names}
+    arrays |= {"terminal": mdp.terminal.astype(float) if mdp.terminal.any() else None}
+    return {name: np.asarray(array) for name, array in arrays.items() if array is not None}
 
 
 def padded_shapes(mdps: Sequence[Arrays]) -> dict[str, tuple[int, ...]]:

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ac_gq_jax.core.cells import Cell
 from ac_gq_jax.core.settings import flag
 from ac_gq_jax.core.validation import call, check_among
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.sweep.plan import Cell, Plan
+from ac_gq_jax.sweep.plan import Plan
 
 
-def cell_claims(plan: Plan, cell: Cell) -> tuple[float | dict[str, float], float]:
+def cell_claims(cell: Cell) -> tuple[float | dict[str, float], float]:
     """Return the exponent of T that the rule claims, for every error or by name, and the power of log T."""
     settings = {name: value for name, value in cell.settings.items() if name != "horizon"}
     rate, log_power = (
-        call(role, claim, settings) if callable(claim := getattr(plan.rule, role)) else claim
+        call(role, claim, settings) if callable(claim := getattr(cell.bound.rule, role)) else claim
         for role in ("rate", "log_power")
     )
     by_name = isinstance(rate, Mapping)
@@ -30,12 +31,12 @@ def claimed_rates(plan: Plan, errors: list[str]) -> dict[str, tuple[xr.DataArray
     """Return each judged variable's exponents of T, which are NaN where there is none, and the power of log T."""
     rule, rates, logs = plan.rule, [], []
     for cell in plan.cells:
-        rate, log_power = cell_claims(plan, cell)
+        rate, log_power = cell_claims(cell)
         rates.append(rate if isinstance(rate, dict) else dict.fromkeys(errors, rate))
         logs.append(log_power)
         check_among("rate", rates[-1], errors)
     order = dict.fromkeys([*rates[0], *errors] if callable(rule.rate) else errors)
-    prefix = "final_" * (plan.general["judge"] == "last")
+    prefix = "final_" if plan.general["judge"] == "last" else ""
     exponents = {name: np.array([rate.get(name, math.nan) for rate in rates]) for name in order}
     return {
         prefix + name: (plan.grid.array(values).isel(horizon=0, drop=True), max(logs))

@@ -3,96 +3,105 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ac_gq_jax.core.cells import Cell
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.limits import require_memory
 from ac_gq_jax.mdp.model import MDP
 from ac_gq_jax.store.checkpoints import Checkpoints
-from ac_gq_jax.store.mdps import STORED, Arrays, padded_shapes, stacked_mdps
+from ac_gq_jax.store.mdps import STORED, Arrays, mdp_arrays, padded_shapes, stacked_mdps
 from ac_gq_jax.store.netcdf import require_storable
 from ac_gq_jax.store.padding import blank, largest, padded
-from ac_gq_jax.sweep import programs
 from ac_gq_jax.sweep.driver import run_jobs
 from ac_gq_jax.sweep.grid import Grid
-from ac_gq_jax.sweep.jobs import Work, make_jobs, schedule
+from ac_gq_jax.sweep.jobs import Job, make_jobs, schedule
 from ac_gq_jax.sweep.measure import measured_shapes
-from ac_gq_jax.sweep.plan import Cell, Plan
+from ac_gq_jax.sweep.plan import Plan
+from ac_gq_jax.sweep.reductions import stored_dims, summarise
 
-DIVERGED = 1e6  # how many times its first errors a run's last ones may be
 FLAGS = ("diverged", "projected_share", "policy_failed")
 
 Piece = tuple[NDArray, NDArray, NDArray]  # the cells and the seeds of some runs, and one variable's values for them
 
 
-class Sweep:
-    """A plan's runs, checked and ready. Those that `earlier` holds are not run again.
+class Sweep(NamedTuple):
+    """A plan's runs, checked and ready.
 
     Attributes:
+        earlier: a result whose runs are not run again.
         errors: the names of the rule's errors.
+        dims: those of each variable, after `seed`.
     """
 
-    def __init__(self, plan: Plan, earlier: xr.Dataset | None = None) -> None:
-        self.plan, self.earlier = plan, earlier
-        done = [] if earlier is None else list(earlier["horizon"].values)
-        first = [earlier.sizes["seed"] if earlier and cell.settings["horizon"] in done else 0 for cell in plan.cells]
-        self.works = make_jobs(plan.cells, first)
-        shapes = [_shapes(work) for work in self.works or make_jobs(plan.cells[:1], [0])]
-        if any(set(one["error"]) != set(shapes[0]["error"]) for one in shapes):
-            raise InputError("The rule must return the same errors in every cell of a sweep.")
-        self.errors, self.dims = list(shapes[0]["error"]), _dims(plan, shapes)
-        check_size(plan, shapes)
-
-    def run(self, checkpoints: Checkpoints) -> xr.Dataset:
-        """Return every variable that has a value for each run."""
-        plan, pieces = self.plan, defaultdict(list)
-        jobs = run_jobs([work.job for work in self.works], checkpoints, plan.name)
-        for work, values in zip(self.works, jobs, strict=True):
-            for name, by_run in _summarise(plan.cells[work.cells[0]], work, values).items():
-                pieces[name].append((work.cells, work.seeds, by_run))
-        dims = {name: self.dims.get(name, ()) for name in pieces}
-        for key, variable in (self.earlier or {}).items():
-            if "seed" in variable.dims:
-                dims[str(key)], piece = _earlier_piece(plan.grid, variable)
-                pieces[str(key)].append(piece)
-        seeds = plan.general["seeds"]
-        return xr.Dataset(
-            {
-                name: plan.grid.array(_assemble(some, len(plan.cells), seeds), "seed", *dims[name])
-                for name, some in pieces.items()
-            }
-        ).assign_coords(seed=np.arange(seeds, dtype=float))
+    plan: Plan
+    earlier: xr.Dataset | None
+    jobs: list[Job]
+    errors: list[str]
+    dims: dict[str, tuple[str, ...]]
 
 
-def _shapes(work: Work) -> dict[str, dict[str, Any]]:
-    return measured_shapes(work.job.referee, work.job.lanes, work.job.shapes()[1].view)
+def checked_sweep(plan: Plan, earlier: xr.Dataset | None = None) -> Sweep:
+    """Return what is left to run of a plan. Refuse it if its result could not be laid out or stored."""
+    done = [] if earlier is None else list(earlier["horizon"].values)
+    first = [earlier.sizes["seed"] if earlier and cell.settings["horizon"] in done else 0 for cell in plan.cells]
+    jobs = make_jobs(plan.cells, first)
+    shapes = [
+        measured_shapes(one.referee, one.lanes, one.shapes()[1].view) for one in jobs or make_jobs(plan.cells[:1], [0])
+    ]
+    if any(set(one["error"]) != set(shapes[0]["error"]) for one in shapes):
+        raise InputError("The rule must return the same errors in every cell of a sweep.")
+    dims = _dims(plan, shapes)
+    check_size(plan, shapes)
+    return Sweep(plan, earlier, jobs, list(shapes[0]["error"]), dims)
+
+
+def run_sweep(sweep: Sweep, checkpoints: Checkpoints) -> xr.Dataset:
+    """Return every variable that has a value for each run."""
+    plan, pieces = sweep.plan, defaultdict(list)
+    for job, values in zip(sweep.jobs, run_jobs(sweep.jobs, checkpoints, plan.name), strict=True):
+        for name, by_run in summarise(plan.cells, job, values).items():
+            pieces[name].append((job.cells, job.names[:, 1], by_run))
+    dims = {name: sweep.dims.get(name, ()) for name in pieces}
+    for key, variable in (sweep.earlier or {}).items():
+        if "seed" in variable.dims:
+            dims[str(key)], piece = _earlier_piece(plan.grid, variable)
+            pieces[str(key)].append(piece)
+    seeds = plan.general["seeds"]
+    return xr.Dataset(
+        {
+            name: plan.grid.array(_assemble(some, len(plan.cells), seeds), "seed", *dims[name])
+            for name, some in pieces.items()
+        }
+    ).assign_coords(seed=np.arange(seeds, dtype=float))
 
 
 def _dims(plan: Plan, shapes: list[dict[str, dict[str, Any]]]) -> dict[str, tuple[str, ...]]:
     """Return the dimensions, after `seed`, of each variable. Refuse two things of one name."""
     found = {kind: {name: leaf for one in shapes for name, leaf in one[kind].items()} for kind in shapes[0]}
-    own = plan.rule._hooks.dims(plan.cells[0].settings) if plan.rule._hooks.dims else {}
+    bounds = {id(cell.bound): cell.bound for cell in plan.cells}.values()
+    declared = {name: one for bound in bounds for name, one in bound.diagnostics().items() if one}
 
     def axes(name: str, leaf: Any) -> tuple[str, ...]:
-        return own.get(name, tuple(f"{name.removeprefix('final_')}_{i}" for i in range(leaf.ndim)))
+        if name in declared and (dims := declared[name].dims) is not None:
+            return tuple(dims)
+        return tuple(f"{name.removeprefix('final_')}_{i}" for i in range(leaf.ndim))
 
-    recorded = [*found["error"].items(), *found["measure"].items()]
-    variables = [
-        *((f"{name}_curve", ("record", *axes(name, leaf))) for name, leaf in recorded),
-        *((name, axes(name, leaf)) for name, leaf in found["outcome"].items()),
-        *((name, ()) for name, leaf in recorded if not leaf.ndim),
-        *((f"final_{name}", ()) for name in found["error"]),
-    ]
+    variables = [(name, axes(name, leaf)) for name, leaf in found["outcome"].items()]
+    for name in found["error"]:
+        variables += [(f"{name}_curve", ("record",)), (name, ()), (f"final_{name}", ())]
+    for name, leaf in found["measure"].items():
+        variables += stored_dims(name, declared[name], axes(name, leaf)).items()
     judged = [name if plan.general["judge"] == "average" else f"final_{name}" for name in found["error"]]
     derived = [f"claimed_{name}" for name in judged]
     derived += [f"predicted_{name}{part}" for name in judged for part in ("", "_noise", "_ahead")]
     derived += ["ahead", "mean_square_growth", "mean_square_stable"]
     dims = {dim for _, some in (*variables, *STORED.items()) for dim in some}
-    stored = {name for model in {cell.model for cell in plan.cells} for name in model.variables()}
+    stored = {name for model in {cell.model for cell in plan.cells} for name in mdp_arrays(model.mdp)}
     ours = [*FLAGS, *stored, *dims, "seed", "case", "step", "samples", "weight"]
     check_distinct([*(name for name, _ in variables), *derived, *ours, *plan.grid.coords])
     return dict(variables)
@@ -134,30 +143,6 @@ def _bytes_of_runs(plan: Plan, shapes: Sequence[dict[str, dict[str, Any]]]) -> d
     return {name: 8 * runs * math.prod(largest(some)) for name, some in found.items()}
 
 
-def _summarise(cell: Cell, work: Work, values: dict[str, NDArray]) -> dict[str, NDArray]:
-    """Return a job's variables by run. A curve's last entry, at T, is not part of its average."""
-    job, weights, own = work.job, schedule(cell)[1], cell.bound.rule._hooks.summarise
-    errors, measures, outcome, counts = (
-        {key.partition(".")[2]: array for key, array in values.items() if key.startswith(kind)}
-        for kind in ("error.", "measure.", "outcome.", "count.")
-    )
-    summary = outcome | {f"final_{name}": curve[:, -1] for name, curve in errors.items()}
-    with np.errstate(over="ignore", invalid="ignore"):
-        if own:
-            keys = (programs.run_key(name, programs.START_STREAM) for name in job.names)
-            summary, measures = summary | own(cell.bound, job.lanes, keys, measures, weights), {}
-        for name, curve in (errors | measures).items():
-            summary[f"{name}_curve"] = curve[:, :-1]
-            if curve.ndim == 2:
-                summary[name] = np.sum(curve[:, :-1] * weights, -1)
-        curves = np.abs(list(errors.values()))
-        grown = curves[..., -1].max(0) > DIVERGED * np.maximum(curves[..., 0].max(0), 1)
-    summary = {name: array.astype(float) for name, array in summary.items()}
-    summary["diverged"] = grown | ~np.isfinite(curves).all((0, 2))
-    summary["projected_share"] = counts["projected"] / cell.settings["horizon"]
-    return summary | ({"policy_failed": counts["faulty"]} if "faulty" in counts else {})
-
-
 def _earlier_piece(grid: Grid, variable: xr.DataArray) -> tuple[tuple[str, ...], Piece]:
     """Return a stored variable's own dimensions, and its values at their places in a grid with more horizons."""
     places = grid.array(np.arange(grid.size)).sel(horizon=variable["horizon"].values)
@@ -182,7 +167,7 @@ def record_axes(plan: Plan) -> dict[str, xr.DataArray]:
 
     def samples(cell: Cell, steps: NDArray) -> NDArray:
         drawn = {"synchronous": cell.model.mdp.available.sum(), "mean": 0}.get(cell.settings["sampling"], 1)
-        return drawn * cell.bound.rule._hooks.clock.samples(cell.bound.settings, steps.astype(float))
+        return drawn * cell.bound.rule.clock.samples(cell.bound.settings, steps.astype(float))
 
     steps, weights = zip(*map(schedule, plan.cells), strict=True)
     counting = [option.dimension or name for name, option in plan.options.items() if option.role == "job"]
@@ -197,7 +182,7 @@ def record_axes(plan: Plan) -> dict[str, xr.DataArray]:
 
 def planned_mdps(plan: Plan) -> list[Arrays]:
     """Return what `stored_mdps` gives for the plan's result."""
-    return [plan.cells[cell].model.variables() for cell in _first_cells(plan).values.flat]
+    return [mdp_arrays(plan.cells[cell].model.mdp) for cell in _first_cells(plan).values.flat]
 
 
 def _first_cells(plan: Plan) -> xr.DataArray:

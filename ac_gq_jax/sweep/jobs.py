@@ -2,67 +2,115 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from numpy.typing import NDArray
 
 from ac_gq_jax.core.bound_rule import BoundRule
-from ac_gq_jax.core.engine import Engine, Numbers
+from ac_gq_jax.core.cells import Cell
+from ac_gq_jax.core.engine import Engine, Snapshot
 from ac_gq_jax.core.general_settings import MAX_HORIZON
-from ac_gq_jax.core.samplers import make_law, make_sampler
+from ac_gq_jax.core.rule import Numbers
+from ac_gq_jax.core.samplers import make_sampler
+from ac_gq_jax.core.sampling import Sampler
+from ac_gq_jax.core.step import run_key
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.jax_tools.pytrees import by_shapes, cast
-from ac_gq_jax.sweep.driver import Job
-from ac_gq_jax.sweep.plan import Cell
+from ac_gq_jax.jax_tools.pytrees import by_shapes, cast, tree_bytes
+from ac_gq_jax.sweep import programs, shortcuts
+from ac_gq_jax.sweep.core_engine import CoreEngine
+from ac_gq_jax.sweep.lanes import MAX_ENTRIES
 from ac_gq_jax.sweep.record_schedule import strata
-from ac_gq_jax.sweep.vectorised import Mean, NoDraws, Plain
+
+WORKING_COPIES = 4  # of a state, while a program runs
 
 
-class Work(NamedTuple):
-    """A job, with the cell and the seed of each of its runs."""
+@dataclass(frozen=True)
+class Job:
+    """Runs that share a program and a horizon.
 
-    job: Job
+    Attributes:
+        engine: what runs them.
+        core: the plain core, against which a `tuned` engine is checked.
+        tuned: whether the engine may use any shortcut, or any of XLA's options.
+        referee: the rule in float64, which solves the errors.
+        cells, lanes, names: each run's cell, its numbers, and its (--seed, index).
+        stops: the ticks at which to measure. The last is the horizon's.
+    """
+
+    engine: Engine
+    core: CoreEngine
+    tuned: bool
+    referee: BoundRule
     cells: NDArray
-    seeds: NDArray
+    lanes: Numbers
+    names: NDArray
+    stops: NDArray
+
+    def plain(self) -> "Job":
+        return replace(self, engine=self.core, tuned=False)
+
+    def work(self) -> float:
+        return len(self.names) * float(self.stops[-1]) * self.engine.nanoseconds()
+
+    def shapes(self) -> tuple[Any, Snapshot, Any]:
+        """Return the shapes of one run's state, of its snapshot, and of a block of its random numbers."""
+        return _shapes(self.engine, *jax.tree.map(lambda leaf: leaf[0], (self.lanes, self.names)))
+
+    def run_bytes(self) -> int:
+        """Return the memory that one run takes while it runs."""
+        state, snapshot, noise = map(tree_bytes, self.shapes())
+        return WORKING_COPIES * (state + programs.STOPS * snapshot + noise)
+
+    def batch(self, first: int, size: int) -> tuple[Numbers, NDArray]:
+        """Return the numbers and names of `size` runs. Spare lanes repeat the last run."""
+        runs = np.minimum(first + np.arange(size), len(self.names) - 1)
+        return jax.tree.map(lambda leaf: leaf[runs], (self.lanes, self.names))
+
+    def programs(self, mesh: Mesh) -> tuple[Any, Any]:
+        return programs.programs(mesh, self.engine.has_long_arrays(), tuned=self.tuned)
 
 
-def make_jobs(cells: Sequence[Cell], first_seeds: Sequence[int]) -> list[Work]:
+@by_shapes
+def _shapes(engine: Engine, numbers: Numbers, name: Any) -> tuple[Any, Snapshot, Any]:
+    def first(engine: Engine, numbers: Numbers, name: Any) -> tuple[Any, Snapshot, Any]:
+        state = programs.start(engine, numbers, name)
+        return state, engine.snapshot(numbers, state), engine.noise(run_key(name[0], name[1]), name[0])
+
+    return jax.eval_shape(first, engine, numbers, name)
+
+
+def make_jobs(cells: Sequence[Cell], first_seeds: Sequence[int]) -> list[Job]:
     """Return the jobs for each cell's seeds, from its first one that is still wanted."""
     groups: dict[Any, list[tuple[int, int]]] = defaultdict(list)
     for index, (cell, first) in enumerate(zip(cells, first_seeds, strict=True)):
-        key = id(cell.bound), tuple(cell.numbers), cell.settings["horizon"], cell.settings["records"]
+        key = id(cell.bound), tuple(cell.numbers), *(cell.settings[name] for name in ("horizon", "records"))
         groups[key] += [(index, seed) for seed in range(first, cell.settings["seeds"])]
-    engines, works = make_engines(cells), []
+    engines, jobs = _engines(cells), []
     for runs in filter(None, groups.values()):
         members, seeds = np.array(runs).T
         cell = cells[members[0]]
-        horizon, settings = cell.settings["horizon"], cell.settings
-        stops = cell.bound.rule._hooks.clock.ticks(cell.bound.settings, np.append(schedule(cell)[0], float(horizon)))
+        bound, settings = cell.bound, cell.settings
+        stops = bound.rule.clock.ticks(bound.settings, np.append(schedule(cell)[0], float(settings["horizon"])))
         if stops[-1] > MAX_HORIZON:
             raise InputError(f"A run may draw {MAX_HORIZON:.0e} samples. Lower --horizons or the batch sizes.")
-        lanes = cast(
-            {name: np.array([cells[i].numbers[name] for i in members]) for name in cell.numbers}, settings["dtype"]
-        )
+        lanes = {name: np.array([cells[i].numbers[name] for i in members]) for name in cell.numbers}
         names = np.column_stack([np.full(len(seeds), settings["seed"]), seeds]).astype(np.uint32)
-        works.append(
-            Work(
-                Job(engines[id(cell.bound)], cell.bound.referee(), lanes, names, stops.astype(np.int64)), members, seeds
-            )
+        job = Job(
+            *engines[id(bound)],
+            tuned=True,
+            referee=shortcuts.referee(bound),
+            cells=members,
+            lanes=cast(lanes, settings["dtype"]),
+            names=names,
+            stops=stops.astype(np.int64),
         )
-    return works
-
-
-def error_names(cell: Cell) -> list[str]:
-    """Return the names of a rule's errors."""
-
-    def first(bound: BoundRule, numbers: Numbers) -> dict[str, Any]:
-        task = bound.task(numbers)
-        return bound.errors(task, bound.view(task, bound.start(task, jax.random.key(0))))
-
-    return list(jax.eval_shape(first, cell.bound, cell.numbers))
+        # Checking a faster program would repeat the rule's prints and other effects.
+        jobs.append(job if bound.program.token is None else job.plain())
+    return jobs
 
 
 def schedule(cell: Cell) -> tuple[NDArray, NDArray]:
@@ -70,21 +118,19 @@ def schedule(cell: Cell) -> tuple[NDArray, NDArray]:
     return strata(cell.settings["horizon"], cell.settings["records"])
 
 
-def make_engines(cells: Sequence[Cell]) -> dict[int, Engine]:
-    """Return the engine of each bound rule, by its id."""
+def _engines(cells: Sequence[Cell]) -> dict[int, tuple[Engine, CoreEngine]]:
+    """Return the fastest engine of each bound rule and its plain one, by its id."""
     distinct = {id(cell.bound): cell for cell in cells}
-    tables = _padded_alike(list(distinct.values()))
-    return {key: _engine(cell, table) for (key, cell), table in zip(distinct.items(), tables, strict=True)}
+    samplers = _padded_alike(list(distinct.values()))
+    return {key: _both(cell, sampler) for (key, cell), sampler in zip(distinct.items(), samplers, strict=True)}
 
 
 def _padded_alike(cells: list[Cell]) -> list[Any]:
-    """Return each cell's sampler. Those of MDPs of one shape get tables of one size, and so share a program.
-
-    No draw reaches the repeated last entries.
-    """
-    samplers = [_sampler(cell) for cell in cells]
+    """Return each cell's sampler. Those of MDPs of one shape get tables of one size, and so share a program."""
+    samplers = [make_sampler(cell.bound, cell.numbers, cell.settings["sampling"]) for cell in cells]
     kinds = [
-        (cell.model.mdp.available.shape, jax.tree.structure(one)) for cell, one in zip(cells, samplers, strict=True)
+        (cell.model.mdp.available.shape if one.may_be_padded() else id(one), jax.tree.structure(one))
+        for cell, one in zip(cells, samplers, strict=True)
     ]
     largest: dict[Any, list] = {}
     for kind, sampler in zip(kinds, samplers, strict=True):
@@ -101,23 +147,12 @@ def _padded_alike(cells: list[Cell]) -> list[Any]:
     ]
 
 
-def _sampler(cell: Cell) -> Any:
-    hooks, sampling = cell.bound.rule._hooks, cell.settings["sampling"]
-    if sampling != "mean":
-        return make_sampler(cell.bound, cell.numbers, sampling)
-    own = make_sampler(cell.bound, cell.numbers, "iid") if hooks.sampler else None
-    return NoDraws(own, bool(own or cell.bound.rule.policy))
-
-
-def _engine(cell: Cell, sampler: Any) -> Engine:
-    dtype, hooks = cell.settings["dtype"], cell.bound.rule._hooks
-    bound = replace(cell.bound, shared=cast(cell.bound.shared, dtype))
-    traits = _entries(cell.bound, cell.numbers), all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(bound))
-    if isinstance(sampler, NoDraws):
-        law: Any = None if hooks.mean else cast(make_law(cell.bound, cell.numbers, "iid"), dtype)
-        return Mean(bound, cast(sampler, dtype), *traits, law)
-    sampler = sampler.cast(dtype)
-    return hooks.engine(bound, sampler) if hooks.engine else Plain(bound, sampler, *traits)
+def _both(cell: Cell, sampler: Sampler) -> tuple[Engine, CoreEngine]:
+    dtype, entries = cell.settings["dtype"], _entries(cell.bound, cell.numbers)
+    bound, sampler = replace(cell.bound, shared=cast(cell.bound.shared, dtype)), sampler.cast(dtype)
+    core = CoreEngine(bound, sampler, entries, all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(bound)))
+    side_by_side = replace(core, runs_last=entries <= MAX_ENTRIES and not sampler.solves())
+    return shortcuts.fast_path(bound, sampler) or side_by_side, core
 
 
 @by_shapes

@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from ac_gq_jax.core.engine import Numbers, at_tick
+from ac_gq_jax.core.rule import Numbers
+from ac_gq_jax.core.sampling import at_tick
 from ac_gq_jax.jax_tools.jaxprs import Operation, Trace, trace
 from ac_gq_jax.jax_tools.pytrees import Tree
 from ac_gq_jax.sweep.lane_shortcuts import Value, as_table, shortcut

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ac_gq_jax.core.bound_rule import BoundRule
-from ac_gq_jax.core.engine import Numbers
+from ac_gq_jax.core.rule import Numbers
 from ac_gq_jax.jax_tools.jaxprs import largest_array, solve_work
 from ac_gq_jax.jax_tools.pytrees import by_shapes, cast
 from ac_gq_jax.jax_tools.runtime import BATCHED_WORK, cpu_options

@@ -6,26 +6,30 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array
+from numpy.typing import NDArray
 
-from ac_gq_jax.core.engine import BLOCK, Engine, Numbers, at_tick
+from ac_gq_jax.core.engine import Engine
+from ac_gq_jax.core.rule import Numbers
+from ac_gq_jax.core.sampling import BLOCK, at_tick
+from ac_gq_jax.core.step import SAMPLE_STREAM, run_key
 from ac_gq_jax.jax_tools.pytrees import when
-from ac_gq_jax.jax_tools.runtime import cpu_options
+from ac_gq_jax.jax_tools.runtime import cpu_options, default_options
 from ac_gq_jax.jax_tools.streams import fold_in
 
 STOPS = 64  # snapshots that one call can return
-START_STREAM, STEP_STREAM = 0, 1
 
 
-def run_key(name: Array, stream: int) -> Array:
-    """Return the key of one stream of the run named (--seed, index). It does not depend on the run's batch."""
-    return fold_in(fold_in(jax.random.key(name[0], impl="threefry2x32"), name[1]), stream)
+def padded_stops(stops: NDArray) -> NDArray:
+    """Return some ticks as `advance` takes them, in an array of one size."""
+    return np.pad(stops, (0, STOPS - len(stops)), mode="edge")
 
 
 def start(engine: Engine, numbers: Numbers, name: Array) -> Any:
-    """Return one run's first state."""
-    return engine.start(numbers, run_key(name, START_STREAM), run_key(name, STEP_STREAM))
+    """Return the first state of the run named (--seed, index)."""
+    return engine.start(numbers, run_key(name[0], name[1]))
 
 
 def advance(
@@ -42,7 +46,7 @@ def advance(
 
     Blocks of random numbers align to absolute ticks, so where a run is cut changes no bit of it.
     """
-    key = run_key(name, STEP_STREAM)
+    key = fold_in(run_key(name[0], name[1]), SAMPLE_STREAM)
 
     def to_stop(index: Array, carry: tuple[Array, Any, Any]) -> tuple[Array, Any, Any]:
         def through_block(current: tuple[Array, Any]) -> tuple[Array, Any]:
@@ -84,15 +88,14 @@ def _run_ticks(
 
 
 @cache
-def programs(mesh: Mesh, long_arrays: bool = False) -> tuple[Any, Any]:
-    """Return `start` and `advance`, mapped over runs and sharded over the devices."""
-    on_cpu = mesh.devices.flat[0].platform == "cpu"
+def programs(mesh: Mesh, long_arrays: bool = False, *, tuned: bool = True) -> tuple[Any, Any]:
+    """Return `start` and `advance`, mapped over runs and sharded over the devices. If `tuned`, with our options."""
     first = _spread(lambda _, *arguments: start(*arguments), mesh, (None, 0, 0))
     later = _spread(advance, mesh, (None, 0, 0, 0, None, None, None))
-    return (
-        jax.jit(first, compiler_options=cpu_options(brief=True) if on_cpu else None),
-        jax.jit(later, compiler_options=cpu_options(long_arrays=long_arrays) if on_cpu else None),
-    )
+    options = [cpu_options(brief=True), cpu_options(long_arrays=long_arrays)] if tuned else [default_options()] * 2
+    if mesh.devices.flat[0].platform != "cpu":
+        return jax.jit(first), jax.jit(later)
+    return jax.jit(first, compiler_options=options[0]), jax.jit(later, compiler_options=options[1])
 
 
 def _spread(function: Callable, mesh: Mesh, axes: tuple[int | None, ...]) -> Any:

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from ac_gq_jax.core.general_settings import HELD_UP
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.store.upgrades import upgrade
 from ac_gq_jax.verdicts.decision import MIN_SEEDS, TOLERANCE
 from ac_gq_jax.verdicts.rates import Rate, Rates, fit_rate
 
-HELD_UP = 0.01  # a projection that acts on this share of updates shapes the errors
 MIN_RECORDS = 16  # with fewer strata, a time average can be off by a factor that changes with T
 MDP_DIMS = ("mdp", "mdp_seed")
 WORST_FIRST = ("slower", "inconclusive", None, "tight", "faster")

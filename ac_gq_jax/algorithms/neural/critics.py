@@ -3,7 +3,6 @@
 Its entries are `critic`, `shadow` (of infinite width, under --kernel-gap) and the memory `origin`, where they began.
 """
 
-import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,10 +18,10 @@ from ac_gq_jax.actor_critic.critic import make_critic, q_table
 from ac_gq_jax.actor_critic.kernel import infinite_width_kernels, matrix_root
 from ac_gq_jax.actor_critic.splitting import mean_critic_direction, mean_td_errors
 from ac_gq_jax.actor_critic.updates import critic_direction
-from ac_gq_jax.algorithms.neural.fast_critics import KernelCritic
+from ac_gq_jax.algorithms.neural.fast_critics import KernelCritic, ball_radius
 from ac_gq_jax.core.rule import Params, Sample, Task
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.jax_tools.projection import reaches_sphere, shrinkage, squared_norm
+from ac_gq_jax.jax_tools.projection import is_unbounded, shrinkage, squared_norm
 from ac_gq_jax.mdp.exact import Table, q_values
 
 MAX_KERNEL_PAIRS = 5000
@@ -32,6 +31,7 @@ MAX_WEIGHTS = 2**28
 class Solved(NamedTuple):
     actor: Actor
     kernel: KernelCritic | None  # of a linear critic, or of infinite width
+    basis: NDArray | None  # takes a ball of weights to its tables, for that critic's ε
 
 
 class KernelWeights(NamedTuple):
@@ -65,12 +65,12 @@ def prepare(task: Task) -> Solved:
             )
         covariance, tangent = kernels(task)
         kernel = KernelCritic(tangent, matrix_root(covariance) if settings["critic"] == "network" else covariance)  # type: ignore[arg-type]
-    if (
-        settings["width"] < math.inf
-        and (weights := count_weights(task, settings["depth"], settings["width"])) > MAX_WEIGHTS
-    ):
+    if (size := settings["size"] or settings["drawn"]) and (
+        weights := count_weights(task, settings["depth"], size)
+    ) > MAX_WEIGHTS:
         raise InputError(f"The critic would have {weights:,} weights; the limit is {MAX_WEIGHTS:,}. Lower --widths.")
-    return Solved(Actor(available, settings["floor"], np.zeros(available.shape)), kernel)
+    basis = matrix_root(tangent) if settings["epsilon"] and settings["size"] is None else None
+    return Solved(Actor(available, settings["floor"], np.zeros(available.shape)), kernel, basis)
 
 
 def start(task: Task, key: Array) -> Params:
@@ -152,16 +152,16 @@ def distance_sq(params: Params, entry: str = "critic") -> Array:
     return offset.q @ offset.pushes if isinstance(offset, KernelWeights) else squared_norm(offset)
 
 
-def project(task: Task, params: Params, radius: Array) -> tuple[Params, Array]:
+def project(task: Task, params: Params, radius: Array) -> Params:
     """Project onto the ball around w₀."""
 
     def shrink(entry: str) -> Any:
-        scale = shrinkage(distance_sq(params, entry), radius)
+        scale = shrinkage(distance_sq(params, entry), ball_radius(task.settings, radius))
         return jax.tree.map(
             lambda w, w0: jnp.where(scale < 1, w0 + scale * (w - w0), w), params[entry], _centre(params, entry)
         )
 
-    return _each(params, shrink, shrink), reaches_sphere(distance_sq(params), radius)
+    return params if is_unbounded(radius) else _each(params, shrink, shrink)
 
 
 def view(task: Task, params: Params) -> Params:

@@ -1,5 +1,6 @@
 """The projected TD step of `updates.update_critic`, arranged for speed. Pairs are flat indices s·A + a."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -176,12 +177,19 @@ class NetworkCritic:
         return network_nanoseconds(self.values.shape[1], self.depth, self.size)
 
 
+def ball_radius(numbers: Mapping[str, Any], radius: Any) -> Any:
+    """Return σ_w = radius·m^−power."""
+    return radius * numbers["width"] ** -numbers["radius_power"]
+
+
 def network_nanoseconds(inputs: int, depth: int, size: int) -> float:
     """Return a rough cost of one step."""
     return size * (3 + 0.2 * inputs) + 0.2 * (depth - 1) * size**2
 
 
-def make_network_critic(inputs: NDArray, *, depth: int, size: int, activation: str, scaling: str) -> NetworkCritic:
+def make_network_critic(
+    inputs: NDArray | Array, *, depth: int, size: int, activation: str, scaling: str
+) -> NetworkCritic:
     """Return the fast form of a critic with (S, A, d) inputs."""
     flat: Any = inputs.reshape(-1, inputs.shape[-1])
     used = max(int((flat != 0).sum(-1).max()), 1)

@@ -5,15 +5,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
-from ac_gq_jax.actor_critic.actor import Theta, masked_softmax, network_parameters, policy, with_floor
+from ac_gq_jax.actor_critic.actor import Actor, Theta, masked_softmax, network_parameters, policy, with_floor
 from ac_gq_jax.actor_critic.updates import update_actor
-from ac_gq_jax.algorithms.neural.fast_critics import KernelCritic
+from ac_gq_jax.algorithms.neural.fast_critics import KernelCritic, ball_radius, make_network_critic
 from ac_gq_jax.algorithms.neural.products import put_row
 from ac_gq_jax.algorithms.neural.sampler import ActorSampler, Laws, Position, split_key
-from ac_gq_jax.core.engine import Engine, Numbers, Snapshot
+from ac_gq_jax.core.bound_rule import BoundRule
+from ac_gq_jax.core.engine import Engine, Snapshot
+from ac_gq_jax.core.rule import Numbers
+from ac_gq_jax.core.step import START_STREAM
 from ac_gq_jax.jax_tools.pytrees import STATIC
+from ac_gq_jax.jax_tools.streams import fold_in
 
 
 class State(NamedTuple):
@@ -31,19 +36,24 @@ class State(NamedTuple):
 class ActorCritic(Engine):
     """One tick is one step of the critic. The actor moves at the last of every `inner_steps` ticks.
 
-    `actor_width` is the width of a network actor, or None for a table. A kernel critic starts from the table of the
-    network `origin`, if there is one.
+    Attributes:
+        origin: the network from whose table a kernel critic starts, if any.
+        sign: −1 if the actor descends, or else 1.
+        actor_width: of a network actor, or None for a table.
     """
 
+    actor: Actor
     critic: Any
     shadow: KernelCritic | None
     origin: Any
     sampler: ActorSampler
     inner_steps: Array
+    sign: Array
     actor_width: int | None = field(metadata=STATIC)
 
-    def start(self, numbers: Numbers, key: Array, step_key: Array) -> State:
-        keys, actor = split_key(key), self.sampler.actor
+    def start(self, numbers: Numbers, key: Array) -> State:
+        key = fold_in(key, START_STREAM)
+        keys, actor = split_key(key), self.actor
         critic, theta = (self.origin or self.critic).start(keys.critic, numbers["width"]), actor.initial
         if self.origin is not None:
             critic = self.critic.start_from(self.origin.table(critic))
@@ -58,7 +68,7 @@ class ActorCritic(Engine):
         return self.sampler.noise(step_key, block)
 
     def step(self, numbers: Numbers, state: State, noise: Array, tick: Array) -> State:
-        actor, gamma = self.sampler.actor, self.sampler.gamma
+        actor, gamma = self.actor, self.sampler.gamma
         (sample, pair), position = self.sampler.observe(state.laws, state.position, noise, tick)
         visits = ((sample.state, sample.action), (sample.next_state, sample.next_action), pair)
         pairs = tuple(s * actor.available.shape[1] + a for s, a in visits)
@@ -66,13 +76,13 @@ class ActorCritic(Engine):
         def td_step(critic: Any, current: Any) -> tuple[Any, Array]:
             (q, following, visited), cache = critic.evaluate(current, pairs)
             push = numbers["beta"] * (sample.reward + gamma * following - q)
-            return critic.learn(current, pairs[0], cache, push, numbers.get("radius", jnp.inf), tick), visited
+            return critic.learn(current, pairs[0], cache, push, _radius(numbers), tick), visited
 
         critic, q = td_step(self.critic, state.critic)
         shadow = self.shadow and td_step(self.shadow, state.shadow)[0]
         inner_step = tick % self.inner_steps
-        projected = state.projected + (state.critic.on_sphere & (inner_step == 0))
-        alpha = jnp.where(inner_step == self.inner_steps - 1, numbers["alpha"], 0)
+        projected = state.projected + (_on_sphere(state) & (inner_step == 0))
+        alpha = jnp.where(inner_step == self.inner_steps - 1, self.sign * numbers["alpha"], 0)
         if self.actor_width is None:
             state = self.move_table(state, pair, alpha / (1 - gamma) * q)
         else:
@@ -83,7 +93,7 @@ class ActorCritic(Engine):
     def move_table(self, state: State, pair: tuple[Array, Array], push: Array) -> State:
         """Return the state at θ + push·∇ ln π(pair), which changes one row."""
         assert state.softmax is not None
-        (here, action), actor = pair, self.sampler.actor
+        (here, action), actor = pair, self.actor
         softmax, available = state.softmax[here], actor.available[here]
         share = (1 - actor.floor) * softmax[action] / state.laws.policy[here, action]
         row = state.theta[here] + push * share * ((jnp.arange(len(softmax)) == action) - softmax)
@@ -98,7 +108,7 @@ class ActorCritic(Engine):
         return self.critic.is_due(state.critic)
 
     def settle(self, numbers: Numbers, state: State) -> State:
-        return state._replace(critic=self.critic.settle(state.critic, numbers.get("radius", jnp.inf)))
+        return state._replace(critic=self.critic.settle(state.critic, _radius(numbers)))
 
     def refresh(self, state: State) -> State:
         return state._replace(laws=self.sampler.solve_laws(state.laws.policy))
@@ -106,7 +116,7 @@ class ActorCritic(Engine):
     def snapshot(self, numbers: Numbers, state: State) -> Snapshot:
         critic, shadow = state.critic, None if self.shadow is None else state.shadow.q
         view = {"theta": state.theta, "q": self.critic.table(critic), "distance": self.critic.distance(critic)}
-        return Snapshot(view | {"shadow": shadow}, state.projected + critic.on_sphere)
+        return Snapshot(view | {"shadow": shadow}, state.projected + _on_sphere(state))
 
     def cpu_batches(self) -> dict[int, float]:
         return {1: 1.0}  # a run's own vectors fill the registers, and under vmap its row updates become scatters
@@ -115,3 +125,24 @@ class ActorCritic(Engine):
         states = len(self.sampler.first_law)
         laws = self.sampler.iid * states**2 * (0.5 if self.actor_width is None else states / 10)
         return 500 + self.critic.nanoseconds() + laws
+
+
+def _radius(numbers: Numbers) -> Array:
+    return ball_radius(numbers, numbers.get("radius", jnp.inf))
+
+
+def _on_sphere(state: State) -> Array:
+    return state.critic.on_sphere if state.shadow is None else state.critic.on_sphere | state.shadow.on_sphere
+
+
+def fast_path(bound: BoundRule, sampler: ActorSampler) -> ActorCritic:
+    """Return the engine that stands for `ac.update`, its start, its projection and its sampler."""
+    settings, kernel = bound.settings, bound.shared.solved.kernel
+    shape = {name: settings[name] for name in ("depth", "size", "activation", "scaling")}
+    critic = kernel if settings["size"] is None else make_network_critic(bound.shared.features, **shape)
+    origin = settings["drawn"] and make_network_critic(bound.shared.features, **shape | {"size": settings["drawn"]})
+    shadow = kernel if settings["kernel_gap"] else None
+    actor_width = settings["actor_width"] if settings["actor"] == "network" else None
+    inner_steps: Any = np.asarray(settings["inner_steps"], np.int64)
+    sign: Any = np.asarray(-1 if settings["objective"] == "cost" else 1, bound.shared.gamma.dtype)
+    return ActorCritic(bound.shared.solved.actor, critic, shadow, origin, sampler, inner_steps, sign, actor_width)

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ac_gq_jax.actor_critic.actor import Actor, policy
+from ac_gq_jax.actor_critic.actor import policy
 from ac_gq_jax.algorithms.neural.products import put_row
-from ac_gq_jax.core.engine import BLOCK, Law, Sampler, Source
 from ac_gq_jax.core.rule import Params, Task
+from ac_gq_jax.core.sampling import BLOCK, Law, PolicyTable, Sampler, Source
 from ac_gq_jax.jax_tools.pytrees import STATIC, cast
 from ac_gq_jax.jax_tools.streams import fold_in, random_uniforms
 from ac_gq_jax.mdp.exact import occupancy, stationary_law
@@ -48,6 +48,7 @@ class Observation(NamedTuple):
 class Position(NamedTuple):
     state: Array
     rollout_key: Array
+    faulty: Array | None = None  # whether a policy of the rule's own has ever given no probabilities
 
 
 class Laws(NamedTuple):
@@ -65,20 +66,23 @@ def split_key(key: Array) -> Keys:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ActorSampler(Sampler):
-    """`transition` and `first_law` are the MDP's transitions and start, in the dtype in which the laws are kept."""
+    """`transition` and `first_law` are the MDP's transitions and start, in the dtype in which the laws are kept.
 
-    actor: Actor
+    It follows the actor's policy, unless the rule has been given a `policy` of its own.
+    """
+
     moves: Moves
     transition: Array
     first_law: Array
     gamma: Array
     iid: bool = field(metadata=STATIC)
     rolls_out: bool = field(metadata=STATIC)
+    own_policy: PolicyTable | None = field(metadata=STATIC)
     fragile: bool = field(default=False, metadata=STATIC)  # whether the stationary law must be solved at every step
 
     def cast(self, dtype: Any) -> "ActorSampler":
         # In float32 the stationary law of a large chain drifts badly. A TPU has no other choice.
-        precise = len(self.first_law) > 32 and jax.default_backend() != "tpu"
+        precise = len(self.first_law) > 32 and jax.default_backend() != "tpu" and jnp.result_type(float) == np.float64
         kept = {"transition": self.transition, "first_law": self.first_law} if precise else {}
         fragile = self.iid and is_fragile(self.transition, self.first_law, np.float64 if precise else dtype)
         return replace(cast(self, dtype), **kept, fragile=fragile)  # type: ignore[arg-type]
@@ -91,12 +95,25 @@ class ActorSampler(Sampler):
 
     def first(self, task: Any, params: Any, key: Array, noise: Any) -> Position:
         keys = split_key(key)
-        return Position(sample_index(keys.position, self.first_law), jax.random.key_data(keys.rollout))
+        faulty = None if self.own_policy is None else jnp.bool_(False)
+        return Position(sample_index(keys.position, self.first_law), jax.random.key_data(keys.rollout), faulty)
 
-    def draw(
-        self, task: Task, params: Params, position: Position, noise: Array, consumes: Any
-    ) -> tuple[Observation, Position]:
-        return self.observe(self.solve_laws(policy(self.actor, params["theta"])), position, noise, task.tick.number)
+    def draw(self, task: Task, params: Params, position: Position, noise: Array) -> tuple[Observation, Position]:
+        table = (self.own_policy or _actors_policy)(task, params)
+        if position.faulty is not None:
+            position = position._replace(faulty=position.faulty | jnp.isnan(table).any())
+        return self.observe(self.solve_laws(table), position, noise, task.tick.number)
+
+    def law(self, task: Task) -> "Observations":
+        pairs: Any = np.nonzero(task.mdp.available)
+        listed = all_transitions(task.mdp, next_actions=True)
+        return Observations(listed, pairs, not self.iid, self.own_policy or _actors_policy)
+
+    def faulty(self, position: Position) -> Array | None:
+        return position.faulty
+
+    def may_be_padded(self) -> bool:
+        return True
 
     def solves(self) -> bool:
         return True
@@ -157,9 +174,10 @@ class Observations(Law):
     transitions: Transition
     pairs: tuple[Array, Array]
     markov: bool = field(metadata=STATIC)
+    policy: PolicyTable = field(metadata=STATIC)
 
     def sources(self, task: Task, params: Params) -> list[Source]:
-        mdp, listed, table = task.mdp, self.transitions, policy(task.solved.actor, params["theta"])
+        mdp, listed, table = task.mdp, self.transitions, self.policy(task, params)
         visits = (1 - task.gamma) * occupancy(mdp, table, task.gamma)[self.pairs]
         moves = transition_law(mdp, stationary_law(mdp, table), listed, table)
         link = (listed.state, listed.next_state, mdp.states) if self.markov else None
@@ -169,17 +187,14 @@ class Observations(Law):
         ]
 
 
-def make_sampler(task: Task, sampling: str) -> ActorSampler:
-    mdp = task.mdp
+def make_sampler(task: Task, sampling: str, own_policy: PolicyTable | None) -> ActorSampler:
+    mdp, iid = task.mdp, sampling == "iid"
     rolls_out = task.settings["actor"] == "network" or mdp.states >= ROLLOUT_FROM_STATES
-    return ActorSampler(
-        task.solved.actor, list_moves(mdp), mdp.transition, mdp.start, task.gamma, sampling == "iid", rolls_out
-    )
+    return ActorSampler(list_moves(mdp), mdp.transition, mdp.start, task.gamma, iid, rolls_out, own_policy)
 
 
-def make_law(task: Task, sampling: str) -> Observations:
-    pairs: Any = np.nonzero(task.mdp.available)
-    return Observations(all_transitions(task.mdp, next_actions=True), pairs, sampling == "markov")
+def _actors_policy(task: Task, params: Params) -> Array:
+    return policy(task.solved.actor, params["theta"])
 
 
 def _first_of(listed: Any, count: int) -> Any:

@@ -47,8 +47,16 @@ class AliasSampler(NamedTuple):
 
 def split_word(word: Array, count: Array) -> tuple[Array, Array]:
     """Return a uniform index below `count`, and what is left of the word."""
-    product = word.astype(jnp.uint64) * count.astype(jnp.uint64)
-    return (product >> 32).astype(jnp.uint32), product.astype(jnp.uint32)
+    if jnp.result_type(int) == np.int64:
+        product = word.astype(jnp.uint64) * count.astype(jnp.uint64)
+        return (product >> 32).astype(jnp.uint32), product.astype(jnp.uint32)
+    # The same product from halves of 16 bits. `lax.mulhi` fails to compile under `shard_map`.
+    (word_high, word_low), (count_high, count_low) = (
+        jnp.divmod(one.astype(jnp.uint32), 2**16) for one in (word, count)
+    )
+    middle = word_high * count_low + (word_low * count_low >> 16)
+    carry = (word_low * count_high + (middle & 0xFFFF)) >> 16
+    return word_high * count_high + (middle >> 16) + carry, word * count.astype(jnp.uint32)
 
 
 def make_alias_sampler(mdp: MDP, sampling: str) -> AliasSampler:

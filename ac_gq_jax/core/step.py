@@ -1,0 +1,115 @@
+"""One run of any rule, as pure functions: draw a sample, update, step, project. Everything else stands on these.
+
+The directions, with their TD errors, are each rule's `update`, in `algorithms/`. The papers' are in
+`greedy_gq/equations.py` and `actor_critic/updates.py`. The projection onto a ball is `jax_tools/projection.py`.
+"""
+
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ac_gq_jax.core.bound_rule import BoundRule
+from ac_gq_jax.core.rule import Numbers, Params, Task
+from ac_gq_jax.core.samplers import ExactMean
+from ac_gq_jax.core.sampling import BLOCK, Sampler, at_tick
+from ac_gq_jax.jax_tools.pytrees import when
+from ac_gq_jax.jax_tools.streams import as_key, fold_in
+
+START_STREAM, SAMPLE_STREAM = 0, 1
+
+
+class State(NamedTuple):
+    """All that one run carries.
+
+    Attributes:
+        params: the rule's.
+        position: the sampler's, such as the MDP's current state.
+        projected: how many updates ended on the projection's sphere.
+        key: the two words of the run's key.
+        tick: how many times `update` has been called.
+        numbers: the step sizes, the radius if it is finite, the rule's own numbers and the horizon.
+        noise: the sampler's random numbers for the current block of ticks.
+        solved: what `prepare` solved, if this run's numbers made it solve again.
+    """
+
+    params: Params
+    position: Any
+    projected: Array
+    key: Array
+    tick: Array
+    numbers: Numbers
+    noise: Any = None
+    solved: Any = None
+
+
+def run_key(seed: Any, index: Any) -> Array:
+    """Return the key of one run under `--seed`. It does not depend on which others run beside it."""
+    return fold_in(jax.random.key(seed, impl="threefry2x32"), index)
+
+
+def init(rule: BoundRule, sampler: Sampler, numbers: Numbers, key: Array) -> State:
+    """Return the first state."""
+    start_key, zero = fold_in(key, START_STREAM), jnp.zeros((), int)
+    params = rule.first_params(numbers, sampler.start_key(start_key))
+    noise = sampler.noise(fold_in(key, SAMPLE_STREAM), zero)
+    position = sampler.first(rule.task(numbers), params, start_key, at_tick(noise, zero))
+    return State(params, position, zero, jax.random.key_data(key), zero, numbers, noise)
+
+
+def learn(rule: BoundRule, sampler: Sampler, state: State, noise: Any) -> State:
+    """Return the state one tick later, given that tick's random numbers."""
+    task = rule.task(state.numbers, state.tick)
+    if isinstance(sampler, ExactMean):
+        direction, position = sampler.mean_update(rule, task, state.params), None
+    else:
+        sample, position = sampler.draw(task, state.params, state.position, noise)
+        direction = rule.update(update_task(rule, sampler, state, noise), state.params, sample)
+
+    moved = move(state.params, direction, rule.step_sizes(state.numbers, task.step, state.params))
+    params = rule.project(task, moved, state.numbers.get("radius", math.inf))
+
+    projected = state.projected
+    if "radius" in state.numbers:
+        projected += rule.reaches_sphere(task, moved, state.numbers["radius"]) & task.tick.completes
+    return state._replace(params=params, position=position, projected=projected, tick=state.tick + 1)
+
+
+def move(params: Params, direction: Params, step_sizes: Params) -> Params:
+    """Return θ + α·direction for each entry that has a step size. The others are memory, and take their new value."""
+
+    def step(size: Array, now: Array, along: Array) -> Array:
+        return now + size * along
+
+    stepped = {
+        name: jax.tree.map(partial(step, size), params[name], direction[name]) for name, size in step_sizes.items()
+    }
+    return direction | stepped
+
+
+def update_task(rule: BoundRule, sampler: Sampler, state: State, noise: Any) -> Task:
+    """Return the task that `update` is given, which alone has random numbers."""
+    return rule.task(state.numbers, state.tick, sampler.word(noise), as_key(state.key))
+
+
+def advance(rule: BoundRule, sampler: Sampler, state: State) -> State:
+    """Return the state one tick later. Random numbers are drawn a block at a time, which costs far less."""
+
+    def next_block(_: Any) -> Any:
+        return sampler.noise(fold_in(as_key(state.key), SAMPLE_STREAM), state.tick // BLOCK)
+
+    state = state._replace(noise=when(state.tick % BLOCK == 0, next_block, state.noise))
+    return learn(rule, sampler, state, at_tick(state.noise, state.tick))
+
+
+def output(rule: BoundRule, state: State) -> Params:
+    """Return what the rule would return if it stopped now."""
+    return rule.view(rule.task(state.numbers), state.params)
+
+
+def errors(rule: BoundRule, state: State) -> dict[str, Array]:
+    """Return the exact errors of that output."""
+    return rule.errors(rule.task(state.numbers), output(rule, state))
