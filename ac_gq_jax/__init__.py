@@ -1,7 +1,12 @@
 """Exact-error reproduction of the finite-time rates of Greedy-GQ and neural actor-critic.
 
-One step of any rule is `core/step.py`, and the rules are in `algorithms/`. The equations are in
-`ac_gq_jax.mdp`, `ac_gq_jax.greedy_gq` and `ac_gq_jax.actor_critic`.
+Where to start reading:
+
+- one step of any rule: `take_step`, in `core/step.py`;
+- the projection onto a ball: `project`, in `jax_tools/projection.py`;
+- the TD error: `td_error`, in `greedy_gq/equations.py`, in `actor_critic/updates.py` and, for TD(λ), in
+  `algorithms/_evaluation.py`;
+- the rules, one a file: `algorithms/`.
 """
 
 from importlib import import_module

@@ -39,12 +39,18 @@ def solve(task: Task, trace: float = 0.0) -> Evaluation:
     return Evaluation(mean_phi, visit_shares(mdp, task.law), q, td.a, td.b, td.fixed_point, td.moving)
 
 
-def td_terms(task: Task, theta: Array, sample: Sample) -> tuple[Array, Array, Array]:
-    """Return δ, φ and the next φ: the next action's or, under a target policy, its mean."""
+def td_error(task: Task, theta: Array, sample: Sample) -> Array:
+    """Return δ = r + γθᵀφ′ − θᵀφ."""
+    phi, next_phi = sample_features(task, sample)
+    return sample.reward + (task.gamma * next_phi - phi) @ theta
+
+
+def sample_features(task: Task, sample: Sample) -> tuple[Array, Array]:
+    """Return φ and φ′, which is the next action's or, under a target policy, its mean."""
     table, means = task.features, task.solved.mean_phi
     phi = table[sample.state, sample.action]
     next_phi = table[sample.next_state, sample.next_action] if means is None else means[sample.next_state]
-    return sample.reward + (task.gamma * next_phi - phi) @ theta, phi, next_phi
+    return phi, next_phi
 
 
 def distances(task: Task, theta: Array) -> dict[str, Array]:

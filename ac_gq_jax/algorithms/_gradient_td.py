@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ac_gq_jax.algorithms._evaluation import Evaluation, distances, solve, td_terms
+from ac_gq_jax.algorithms._evaluation import Evaluation, distances, sample_features, solve, td_error
 from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta
 from ac_gq_jax.core.general_settings import half_decades
 from ac_gq_jax.core.rule import Params, Rule, Sample, Task
@@ -47,7 +47,7 @@ def gradient_td(direction: Direction, **settings: Setting) -> Rule:
     """Return the rule whose θ moves in this direction."""
 
     def update(task: Task, params: Params, sample: Sample) -> Params:
-        delta, phi, next_phi = td_terms(task, params["theta"], sample)
+        delta, (phi, next_phi) = td_error(task, params["theta"], sample), sample_features(task, sample)
         tracked = phi @ params["omega"]
         omega = along(delta - tracked, phi)
         if "ridge" in task.settings:

@@ -7,7 +7,7 @@ steps 1/t^p, the running mean of θ reaches 1/T (Polyak and Juditsky, 1992). Off
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ac_gq_jax.algorithms._evaluation import Evaluation, distances, solve, td_terms
+from ac_gq_jax.algorithms._evaluation import Evaluation, distances, sample_features, solve, td_error
 from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta, start_rate, step_power
 from ac_gq_jax.core.general_settings import half_decades
 from ac_gq_jax.core.rule import Params, Rule, Sample, Task
@@ -36,8 +36,9 @@ def start(task: Task, key: Array) -> Params:
 
 
 def update(task: Task, params: Params, sample: Sample) -> Params:
+    """Return θ's direction, which is δφ in TD(0), and the new trace and running mean."""
     theta, trace, mean = params["theta"], params["trace"], params["mean"]
-    delta, phi, _ = td_terms(task, theta, sample)
+    delta, (phi, _) = td_error(task, theta, sample), sample_features(task, sample)
     if trace is not None:
         phi = trace = task.solved.fading[sample.state, sample.action] * trace + phi
     if mean is not None:

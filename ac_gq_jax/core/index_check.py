@@ -109,7 +109,7 @@ def _checked_tick(
         moved = step.move(state.params, update(), bound.step_sizes(state.numbers, task.step, state.params))
         found["project"] = slips(lambda: bound.project(task, moved, state.numbers.get("radius", math.inf)))
     within = task.tick.updates < state.numbers["horizon"]
-    later = jax.tree.map(partial(jnp.where, within), step.learn(bound, sampler, state, noise), state)
+    later = jax.tree.map(partial(jnp.where, within), step.take_step(bound, sampler, state, noise), state)
     return later, (sample, {role: [one.only_if(within)] for role, one in found.items()})
 
 

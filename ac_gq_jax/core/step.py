@@ -1,7 +1,7 @@
-"""One run of any rule, as pure functions: draw a sample, update, step, project. Everything else stands on these.
+"""One step of any rule: `take_step` draws a sample, asks the rule's `update` for a direction, moves, and projects.
 
-The directions, with their TD errors, are each rule's `update`, in `algorithms/`. The papers' are in
-`greedy_gq/equations.py` and `actor_critic/updates.py`. The projection onto a ball is `jax_tools/projection.py`.
+These functions are pure, and everything else stands on them. A tick is one call of `update`. Most rules count each as
+one of their T updates; a mini-batch or an inner loop takes several.
 """
 
 import math
@@ -60,7 +60,7 @@ def init(rule: BoundRule, sampler: Sampler, numbers: Numbers, key: Array) -> Sta
     return State(params, position, zero, jax.random.key_data(key), zero, numbers, noise)
 
 
-def learn(rule: BoundRule, sampler: Sampler, state: State, noise: Any) -> State:
+def take_step(rule: BoundRule, sampler: Sampler, state: State, noise: Any) -> State:
     """Return the state one tick later, given that tick's random numbers."""
     task = rule.task(state.numbers, state.tick)
     if isinstance(sampler, ExactMean):
@@ -96,13 +96,13 @@ def update_task(rule: BoundRule, sampler: Sampler, state: State, noise: Any) -> 
 
 
 def advance(rule: BoundRule, sampler: Sampler, state: State) -> State:
-    """Return the state one tick later. Random numbers are drawn a block at a time, which costs far less."""
+    """Draw this tick's random numbers, and take the step. They come a block at a time, which costs far less."""
 
     def next_block(_: Any) -> Any:
         return sampler.noise(fold_in(as_key(state.key), SAMPLE_STREAM), state.tick // BLOCK)
 
     state = state._replace(noise=when(state.tick % BLOCK == 0, next_block, state.noise))
-    return learn(rule, sampler, state, at_tick(state.noise, state.tick))
+    return take_step(rule, sampler, state, at_tick(state.noise, state.tick))
 
 
 def output(rule: BoundRule, state: State) -> Params:

@@ -12,7 +12,7 @@ from ac_gq_jax.core.bound_rule import BoundRule, Program
 from ac_gq_jax.core.rule import Numbers, Params, Sample, Task
 from ac_gq_jax.core.samplers import policy_table
 from ac_gq_jax.core.sampling import Sampler
-from ac_gq_jax.core.step import State, learn
+from ac_gq_jax.core.step import State, take_step
 from ac_gq_jax.jax_tools.projection import project, squared_norm
 from ac_gq_jax.mdp.sampling.transitions import choose
 from ac_gq_jax.prediction.dynamics import Dynamics
@@ -95,7 +95,7 @@ def sampled_growth(bound: BoundRule, numbers: Numbers, sampling: str) -> Array:
     uniforms = jnp.asarray(rng.random((2, STEPS // 2, 3, *position[0].shape)))
 
     def half(state: State, uniforms: Array) -> tuple[State, Array]:
-        state = jax.lax.scan(lambda now, noise: (learn(bound, sampler, now, noise), None), state, uniforms)[0]
+        state = jax.lax.scan(lambda now, noise: (take_step(bound, sampler, now, noise), None), state, uniforms)[0]
         return state, jnp.log(jnp.minimum(squared_norm(bound.stepped(state.params)), 1e300)) / 2
 
     params |= jax.tree.map(partial(_thrown, rng), bound.stepped(params))

@@ -51,7 +51,7 @@ class CoreEngine(Engine):
         return self.sampler.noise(step_key, block)
 
     def step(self, numbers: Numbers, state: Carry, noise: Any, tick: Array) -> Carry:
-        return carried(step.learn(self.bound, self.sampler, step.State(*state, tick, numbers), noise))
+        return carried(step.take_step(self.bound, self.sampler, step.State(*state, tick, numbers), noise))
 
     def steps(self, numbers: Numbers, state: Carry, noise: Any, first: Array, end: Array) -> Carry:
         return (_steps if self.runs_last else Engine.steps)(self, numbers, state, noise, first, end)
