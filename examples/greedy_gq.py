@@ -37,6 +37,6 @@ GQ = Rule(
     project=project,
     residuals=residuals,
     fast=("omega",),
-    settings={"sigma": 1.0, "episodic": None},
+    settings={"sigma": 1.0},
     defaults={"variant": "minibatch", "batch": 30, "radius": 10},
 )

@@ -20,7 +20,12 @@ def update(task: Task, params: dict, sample: Sample) -> dict:
     trace = task.gamma * task.settings["lambda"] * params["trace"] + phi
     delta = sample.reward + (task.gamma * next_phi - phi) @ params["theta"]
     mean = params["mean"] + (params["theta"] - params["mean"]) / (task.step + 1)
-    return {"theta": delta * trace, "trace": trace, "mean": mean}
+    return {
+        "theta": delta * trace,
+        # The call between two episodes is no step: it clears the trace, and stays out of the average.
+        "trace": jnp.where(task.between_episodes, 0, trace),
+        "mean": jnp.where(task.between_episodes, params["mean"], mean),
+    }
 
 
 def residuals(task: Task, params: dict) -> dict:

@@ -73,7 +73,8 @@ def slope_only(rates: Iterable[Rate], claimed: float | None = None) -> list[Rate
 
 def stored_mdp(case: xr.Dataset) -> MDP:
     """Return the MDP that a sweep ran on."""
-    optional: dict = {name: case[name].values for name in ("features", "start", "behaviour", "target") if name in case}
+    names = ("features", "start", "behaviour", "target", "terminal", "random_rewards")
+    optional: dict = {name: case[name].values for name in names if name in case}
     return make_mdp(case["transition"].values, case["reward"].values, **optional)
 
 

@@ -73,6 +73,7 @@ def test_gradient_td(name):
     assert_close((result["final_theta"].values, result["final_omega"].values), (theta, omega))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["td", "gtd2", "tdc", "tdrc"])
 def test_the_mean_path_of_evaluation_ends_where_the_errors_vanish(name, x64):
     result = first_seed(name, mdp=OFF_POLICY, sampling="mean", horizons=20_000, alpha=1, beta=1, records=1)
@@ -90,12 +91,14 @@ def test_omega_tracks_its_target_at_a_still_theta(name):
     assert result["final_tracking_error"] < 1e-20 < 1e-3 < result["tracking_error_curve"][0]
 
 
+@pytest.mark.slow
 def test_off_policy_traces_reach_their_fixed_point():
     result = run("td", mdp=OFF_POLICY, gamma=GAMMA, trace=[0, 0.8], average=True, horizons=1e5, alpha=3, seeds=20)
     apart = float((result["final_theta"].mean("seed").diff("trace") ** 2).sum())
     assert (result["final_distance_sq"].mean("seed") < apart / 10).all()
 
 
+@pytest.mark.slow
 def test_a_variant_of_tdc():
     mdp, theta, omega, drawn = OFF_POLICY, np.zeros(3), np.zeros(3), samples(mdp=OFF_POLICY)
     for first in range(0, STEPS, 8):
@@ -129,6 +132,7 @@ def test_synchronous_q_learning_with_a_whole_step_is_value_iteration():
     assert result["final_sup_error"] < 1e-12 and result["final_optimality_gap"] == 0
 
 
+@pytest.mark.slow
 def test_sarsa(x64):
     """At σ=0 its samples are those of a uniform policy. At σ=2 its mean path must end at its fixed point."""
     mdp, theta = untidy(0), np.zeros(3)
@@ -143,6 +147,7 @@ def test_sarsa(x64):
     assert result["final_optimality_gap"] == pytest.approx(mdps.optimality_gap(mdp, policy, GAMMA))
 
 
+@pytest.mark.slow
 def test_neural_td_is_the_critic_of_a_still_actor(x64):
     options = {"horizons": 300, "seeds": 2, "widths": 8, "dtype": "float64"}
     np.testing.assert_allclose(run("neural-td", **options)["delta_q"], run("ac", alpha=0, **options)["delta_q"])
@@ -165,6 +170,7 @@ def test_neural_td_is_the_critic_of_a_still_actor(x64):
     assert_close(result["final_q_star"].values, mdps.q_values(mdp, mdp.behaviour, 0.8), 1e-8)
 
 
+@pytest.mark.slow
 def test_nac_with_an_exact_critic_is_soft_policy_iteration(x64):
     mdp, entropy, theta = mdps.garnet(3, 2, 3, seed=1), 0.3, np.zeros((3, 2))
     for _ in range(3):
@@ -186,6 +192,7 @@ def test_nac_with_an_exact_critic_is_soft_policy_iteration(x64):
     )
 
 
+@pytest.mark.slow
 def test_nac_against_a_plain_loop():
     mdp, q, inputs = untidy(0), np.zeros((4, 3)), untidy(0).features
     for x in samples(lambda task, params, state: jnp.ones(3), mdp=mdp):  # until its first step the actor is uniform
@@ -195,21 +202,22 @@ def test_nac_against_a_plain_loop():
     assert_close(result["final_theta"].values, ALPHA * used / (1 - GAMMA))
 
 
-WALK = {"mdp": "random-walk", "episodic": True, "gamma": 1, "features": "one-hot"}
+WALK = {"mdp": "random-walk", "gamma": 1, "features": "one-hot"}
 
 
+@pytest.mark.slow
 def test_a_trace_takes_the_last_reward_and_is_then_cleared():
     values, eligible, episodes = np.full(7, 0.5), np.zeros(7), 0
     for x in samples(**WALK):
-        if x.state not in (0, 6):
-            eligible = 0.9 * eligible + np.eye(7)[x.state]
-            ends = x.next_state in (0, 6)
-            values = values + ALPHA * (x.reward + (not ends) * values[x.next_state] - values[x.state]) * eligible
-            eligible, episodes = eligible * (not ends), episodes + ends
+        eligible = 0.9 * eligible + np.eye(7)[x.state]
+        ends = x.next_state in (0, 6)
+        values = values + ALPHA * (x.reward + (not ends) * values[x.next_state] - values[x.state]) * eligible
+        eligible, episodes = eligible * (not ends), episodes + ends
     assert episodes > 3
     assert_close(first_seed("td", trace=0.9, theta0=0.5, **WALK)["final_theta"].values, values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["td", "gtd2", "tdc", "tdrc", "q-learning", "sarsa", "gq"])
 def test_episodes_give_the_values_of_the_textbook(name):
     result = first_seed(name, sampling="mean", horizons=50_000, alpha=1, beta=1, theta0=2, records=1, **WALK)
@@ -221,11 +229,13 @@ def test_episodes_give_the_values_of_the_textbook(name):
     )
 
 
+@pytest.mark.slow
 def test_episodes_weigh_pairs_by_their_visits():
     result = first_seed("td", **WALK, horizons=1)
     assert result["value_error"] == pytest.approx(np.array([1, 2, 3, 2, 1]) / 9 @ (np.arange(1, 6) / 6) ** 2)
 
 
+@pytest.mark.slow
 def test_td_diverges_on_baird_beside_rules_that_do_not():
     result = run(
         "td",
@@ -263,3 +273,17 @@ def test_every_rule_is_listed_and_has_help(capsys):
         with pytest.raises(SystemExit):
             main(["run", rule["name"], "--help"])
         assert "--horizons" in capsys.readouterr().out and rule["source"] and rule["claim"]
+
+
+@pytest.mark.slow
+def test_a_linear_rule_beside_a_neural_one_is_measured_as_it_is_alone():
+    settings = {"mdp": untidy(0), "horizons": 20, "seeds": 1, "dtype": "float64", **CONSTANT}
+    beside = run("ac", critic="linear", beside="td", radius="inf", **settings)
+    np.testing.assert_allclose(beside["td_distance_sq"].squeeze(), run("td", **settings)["distance_sq"].squeeze())
+
+
+def test_the_sup_error_leaves_out_actions_that_a_state_lacks():
+    mdp = untidy(0)
+    mdp = replace(mdp, features=np.where(mdp.available[..., None], mdp.features, 1e6))
+    expected = np.abs(mdp.features.sum(-1) - mdps.optimal_q(mdp, GAMMA))[mdp.available].max()
+    assert first_seed("q-learning", mdp=mdp, theta0=1, alpha=0)["final_sup_error"] == pytest.approx(expected, rel=1e-5)

@@ -51,6 +51,7 @@ def altered(claim, change):
     return replace(claim, checks=(Check(family, lambda x, k: {n: change(s) for n, s in compare(x, k).items()}),))
 
 
+@pytest.mark.slow
 def test_all_claims_answer_in_json(results):
     assert len(results) == 85
     assert json.loads(json.dumps(results, allow_nan=False)) == results

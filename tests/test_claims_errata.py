@@ -156,6 +156,7 @@ def documented():
     return rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: f"{example.id}, {example.erratum}")
 def test_counterexample_refutes_the_printed_claim_and_not_the_corrected_one(example):
     worst, left, right = worst_sides(example, corrected=False)

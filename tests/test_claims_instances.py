@@ -28,6 +28,7 @@ def on_draws(family, function, count=8):
     )
 
 
+@pytest.mark.slow
 def test_actor_critic_constants_bound_what_autodiff_measures():
     rng = np.random.default_rng(2)
     thetas, turns, moves = rng.normal(0, 2, (3, 32, 2, 2))
@@ -72,6 +73,7 @@ def test_actor_critic_constants_bound_what_autodiff_measures():
         assert 0.4 < values[admissible].max() <= 1 + 1e-6, name  # valid, and not so slack that nothing could fail
 
 
+@pytest.mark.slow
 def test_actor_critic_tree_agrees_with_a_list_of_paths():
     def both(given):
         x = ac_runs.Run(given)
@@ -115,6 +117,7 @@ def test_batch_variances_agree_with_a_list_of_paths():
         assert doubled == pytest.approx(total)
 
 
+@pytest.mark.slow
 def test_enumerated_paths_agree_with_a_recursion_over_successors():
     def both(given):
         x = runs.Run(given, horizon=3)
@@ -136,6 +139,7 @@ def test_enumerated_paths_agree_with_a_recursion_over_successors():
     np.testing.assert_allclose(*on_draws(runs.PATHS, both), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_summed_inner_loop_agrees_with_single_steps():
     def both(given):
         x = runs.NestedRun(given | {"T_c": 7.0}, horizon=2)

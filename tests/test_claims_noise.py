@@ -51,6 +51,7 @@ def searched(family):
     return {name: [found[target][0].ratio for target in pair] for name, pair in pairs.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MUTATIONS)
 def test_deleting_a_noise_term_is_noticed(name):
     claim, family, _ = MUTATIONS[name]
@@ -85,6 +86,7 @@ def squares(theta, omega, chance):
     return np.sum(chance * (2 * (1 - GAMMA) * PHI**2 * star) ** 2), np.sum(chance * (omega - star) ** 2)
 
 
+@pytest.mark.slow
 def test_vanilla_moments_match_every_path():
     (rewards, chance), theta, omega, seen = every_path(8), 0.1, -0.1, []
     for reward in rewards:
@@ -95,6 +97,7 @@ def test_vanilla_moments_match_every_path():
     np.testing.assert_allclose(found, np.mean(seen, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", ["printed", "corrected"])
 def test_nested_moments_match_every_path(loop):
     (rewards, chance), theta, omega, seen = every_path(18), 0.1, -0.1, []

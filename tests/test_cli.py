@@ -45,7 +45,11 @@ def in_empty_folder(tmp_path, monkeypatch):
         ("run ac", {"reward": np.full((2, 2), np.nan)}, "NaN"),
         ("run ac", {"reward": np.ones(3)}, "reward must have shape"),
         ("run gq", {"features": np.ones((2, 2, 2))}, "linearly dependent"),
-        ("run gq", {"transition": np.eye(2)[:, None].repeat(2, 1), "start": [0.5, 0.5]}, "--restart"),
+        (
+            "run gq",
+            {"transition": np.eye(2)[:, None].repeat(2, 1), "reward": [1, 1], "start": [0.5, 0.5], "layout": "sas"},
+            "--restart",
+        ),
         ("reproduce gq-rat", {}, "Did you mean gq-rate?"),
         ("plot .", {}, "no stored results"),
     ],
@@ -71,6 +75,7 @@ def test_help_does_not_import_jax():
     assert "gq-rate" in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
 
 
+@pytest.mark.slow
 def test_the_smoke_profile(tmp_path, capsys):
     assert main(["reproduce", "--profile", "smoke", "--out", "out"]) == 0
     summary = json.loads((tmp_path / "out/summary.json").read_text())
@@ -94,6 +99,7 @@ def test_the_smoke_profile(tmp_path, capsys):
     ]
 
 
+@pytest.mark.slow
 def test_an_edited_copy_of_an_experiment(tmp_path, capsys):
     source = (ROOT / "experiments/gq_temperature.py").read_text()
     (tmp_path / "mine.py").write_text(source.replace("Greedy-GQ, the abstract's", "<i>Mine</i> & the abstract's"))
@@ -117,6 +123,7 @@ def test_an_edited_copy_of_an_experiment(tmp_path, capsys):
     np.testing.assert_array_equal(again["grad_norm_sq"], first["grad_norm_sq"])
 
 
+@pytest.mark.slow
 def test_two_processes_survive_a_kill(tmp_path):
     words = ["run", "gq", "--horizons", "3e6", "--seeds", "13", "--out"]
     # Checkpoints come sooner than a user's, so that the run can be short.

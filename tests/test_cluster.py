@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import pytest
 import xarray as xr
 
 from ac_gq_jax import run
@@ -42,6 +43,7 @@ def pair(code, folder):
             process.communicate()
 
 
+@pytest.mark.slow
 def test_unequal_processes_give_one_processs_result(tmp_path):
     with pair("ac_gq_jax.run('gq', horizons=300, seeds=7, out='both.nc')", tmp_path) as processes:
         assert [process.wait(300) for process in processes] == [0, 0]
@@ -50,6 +52,7 @@ def test_unequal_processes_give_one_processs_result(tmp_path):
     xr.testing.assert_allclose(both, run("gq", horizons=300, seeds=7), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_writers_refusal_stops_every_process(tmp_path):
     code = """
 import pathlib
@@ -66,12 +69,14 @@ with devices.on_writer(locked(pathlib.Path("run.nc"))):
     assert "Another command is writing" in first and "Process 0 cannot write" in second
 
 
+@pytest.mark.slow
 def test_sigterm_ends_a_process(tmp_path):
     code = "import signal\nif sys.argv[2] == '1': signal.raise_signal(signal.SIGTERM)"
     with pair(code, tmp_path) as processes:
         assert processes[1].wait(300) == -signal.SIGTERM
 
 
+@pytest.mark.slow
 def test_processes_that_were_given_different_work_refuse_it(tmp_path):
     code = """
 import numpy as np

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import ROOT
 
-from ac_gq_jax import InputError, Rule, algorithms, bind, get_rule, run
+from ac_gq_jax import InputError, Rule, Setting, algorithms, bind, get_rule, run
 from ac_gq_jax.mdp.sampling.alias import split_word
 
 T = 270  # past the first block of random numbers
@@ -32,7 +32,9 @@ def assert_ends_as(errors, result, rtol=1e-8):
         np.testing.assert_allclose(values, result[f"final_{name}"].squeeze(), rtol=rtol, atol=1e-13, err_msg=name)
 
 
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize(
+    "name", [name if name in ("gq", "ac") else pytest.param(name, marks=pytest.mark.slow) for name in RULES]
+)
 def test_a_scan_of_steps_equals_run(name, x64):
     settings = SMALL | RULES[name] | {"seed": 7}
     assert_ends_as(last_errors(bind(name, **settings)), run(name, **settings, seeds=2, dtype="float64"))
@@ -64,6 +66,7 @@ def test_every_kind_of_run_can_be_scanned(name, options, wide):
     assert_ends_as(errors, run(name, **settings, seeds=2, dtype="float64"), 1e-7 if wide else 2e-2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gq", "td"])
 def test_one_simulation_follows_the_callers_precision(name):
     sim, result = bind(name, **SMALL), run(name, **SMALL, seeds=2, dtype="float64")
@@ -82,6 +85,7 @@ def test_a_word_is_split_alike_in_32_bits():
     np.testing.assert_array_equal(found, np.divmod(words.astype(np.uint64) * counts, 2**32))
 
 
+@pytest.mark.slow
 def test_widths_and_seeds_are_mapped_in_one_program(x64):
     settings = SMALL | NEURAL | {"depth": 2, "radius_power": 0.25}
     sim, widths = bind("ac", **settings), [2, 4, 6]
@@ -112,6 +116,7 @@ ON_NUMPY = Rule(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("traced", [False, True])
 @pytest.mark.parametrize(
     ("rule", "numbers"),
@@ -120,8 +125,8 @@ ON_NUMPY = Rule(
         ("td", {"trace": 0.7}),
         ("tdrc", {"ridge": 0.25}),
         (ON_NUMPY, {"shift": 0.5, "alpha": 0.25}),
-        pytest.param("sarsa", {"sigma": 0.25}, marks=pytest.mark.slow),
-        pytest.param("ac", {"floor": 0.5, "width": 5, "beta": 2.0}, marks=pytest.mark.slow),
+        ("sarsa", {"sigma": 0.25}),
+        ("ac", {"floor": 0.5, "width": 5, "beta": 2.0}),
     ],
     ids=["gq", "td", "tdrc", "numpy", "sarsa", "ac"],
 )
@@ -133,12 +138,14 @@ def test_numbers_given_to_init_are_as_those_given_to_run(rule, numbers, traced, 
     assert_ends_as(errors, run(rule, **SMALL, **settings, features="gaussian:2", seeds=2, dtype="float64"), 1e-6)
 
 
+@pytest.mark.slow
 def test_a_number_that_prepare_does_not_read_can_be_differentiated():
     sim = bind(ON_NUMPY, horizons=1, alpha=0.25)
     slope = jax.grad(lambda gain: last_state(sim, sim.keys(1)[0], gain=gain).params["x"])(1.0)
     assert slope == pytest.approx(last_state(sim, sim.keys(1)[0]).params["x"]) and slope > 0
 
 
+@pytest.mark.slow
 def test_steps_may_be_taken_eagerly_or_mapped_one_at_a_time(x64):
     sim = bind("td", **SMALL, average=True)
     states, step = jax.vmap(sim.init)(sim.keys(2)), jax.jit(jax.vmap(sim.step))
@@ -158,6 +165,7 @@ def test_steps_may_be_taken_eagerly_or_mapped_one_at_a_time(x64):
         ("td", {}, {"gamma": 0.5}, "Give 'gamma' to `bind`"),
         ("td", {}, {"alpha": -1}, "at least 0"),
         ("td", {}, {"alpha": np.ones(2)}, "jax.vmap"),
+        ("td", {}, {"alpha": "0.5,1"}, "jax.vmap"),
         ("td", {"sampling": "iid"}, {"trace": 0.5}, "only with --sampling markov"),
         ("td", {"horizons": 1e10}, {}, "jax_enable_x64"),
         ("ac", {"widths": 4}, {"width": 5}, "at most 4"),
@@ -178,10 +186,9 @@ def test_several_runs_at_once_need_vmap():
         sim.step(jax.vmap(sim.init)(sim.keys(2)))
 
 
-@pytest.mark.parametrize("sampling", ["markov", pytest.param("mean", marks=pytest.mark.slow)])
-@pytest.mark.parametrize(
-    "name", [name if name in ("gq", "ac") else pytest.param(name, marks=pytest.mark.slow) for name in RULES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("sampling", ["markov", "mean"])
+@pytest.mark.parametrize("name", RULES)
 def test_a_replaced_update_takes_effect(name, sampling):
     """Twice the direction is twice the step size."""
     rule = get_rule(name)
@@ -199,10 +206,12 @@ def test_a_replaced_update_takes_effect(name, sampling):
     assert any(not np.allclose(changed[key], other[key], rtol=1e-4) for key in same if f"{key}_curve" in same)
 
 
+@pytest.mark.slow
 def test_a_rule_that_is_only_fetched_is_the_built_in_one():
     assert run(get_rule("td"), horizons=1, seeds=1).attrs["algorithm"] == "td"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"radius": 0.2, "batch": 7, "sigma": 2}, {"radius": "inf", "batch": 1}], ids=str)
 def test_the_example_of_greedy_gq_equals_the_built_in(options):
     settings = {"horizons": 100, "seeds": 2} | options
@@ -210,3 +219,74 @@ def test_the_example_of_greedy_gq_equals_the_built_in(options):
     assert (built_in["projected_share"] > 0).all() == (options["radius"] != "inf")
     for name in ("grad_norm_sq_curve", "tracking_error_curve", "final_theta", "final_omega", "projected_share"):
         np.testing.assert_allclose(own[name], built_in[name], rtol=1e-9, err_msg=name)
+
+
+CONSTANT = Rule(
+    start=lambda task, key: {"x": 0.0},
+    update=lambda task, params, sample: {"x": 1.0},
+    errors=lambda task, params: {"x": params["x"]},
+    settings={"c": 0.5},
+    defaults={"horizons": 4, "alpha_power": 0},
+)
+
+
+def solving(prepare):
+    return bind(replace(CONSTANT, prepare=prepare, errors=lambda task, params: {"x": task.solved.sum()}))
+
+
+def test_a_callback_has_no_derivative_and_says_so(x64):
+    sim = solving(lambda task: np.exp(task.settings["c"]))
+    with pytest.raises(InputError, match="prepare calls back to Python"):
+        jax.grad(lambda c: sim.errors(sim.init(jax.random.key(0), c=c))["x"])(0.7)
+
+    def update(task, params, sample):
+        return {"x": 1 - jax.pure_callback(lambda x: x, params["x"], params["x"])}
+
+    sim = bind(replace(CONSTANT, update=update))
+    with pytest.raises(InputError, match="update calls back to Python"):
+        jax.grad(lambda alpha: last_errors(sim, 1, alpha=alpha)["x"][0])(0.5)
+
+
+def in_place(task):
+    alias = values = task.mdp.start.copy()
+    alias *= task.settings["c"]
+    return values
+
+
+def forgiving(task):
+    try:
+        return np.linalg.inv(np.eye(1) / task.settings["c"])
+    except TypeError:
+        return np.zeros((1, 1))
+
+
+@pytest.mark.parametrize("prepare", [in_place, forgiving])
+def test_numpy_code_keeps_its_meaning_when_its_number_is_traced(prepare):
+    sim = solving(prepare)
+    assert jax.jit(lambda c: sim.errors(sim.init(jax.random.key(0), c=c))["x"])(0.75) == pytest.approx(0.75)
+
+
+def test_a_global_that_changes_after_bind_reaches_no_other_rule():
+    gain = [3.0]
+    stale = bind(replace(CONSTANT, update=lambda task, params, sample: {"x": gain[0]}))
+    gain[0] = 5.0
+    last_errors(stale)
+    assert (last_errors(bind(replace(CONSTANT, update=lambda task, params, sample: {"x": 3.0})))["x"] == 12).all()
+
+
+@pytest.mark.slow
+def test_traced_powers_and_decays_are_right_or_nan():
+    sim = bind(replace(CONSTANT, defaults={"horizons": 4}))
+
+    def ends(name, values):
+        return jax.vmap(lambda value: last_state(sim, jax.random.key(0), **{name: value}).params["x"])(values)
+
+    np.testing.assert_allclose(ends("alpha_power", jnp.array([0, 1, 2, 3])), [4, 1, 0.25, np.nan])
+    np.testing.assert_allclose(ends("alpha_decay", jnp.array([0, 1.0, -1])), [2, 25 / 12, np.nan], rtol=1e-6)
+
+
+def test_a_number_that_a_static_setting_follows_goes_to_bind():
+    sim = bind(replace(CONSTANT, settings={"c": 1.0, "d": Setting(lambda cell: 2 * cell["c"], fixed=True)}))
+    assert sim.init(jax.random.key(0), c=1, alpha=2).numbers["alpha"] == 2
+    with pytest.raises(InputError, match="'d' follows from c"):
+        sim.init(jax.random.key(0), c=3)

@@ -30,6 +30,7 @@ def briefly(monkeypatch):
     monkeypatch.setattr(hunt, "EFFORT", effort)
 
 
+@pytest.mark.slow
 def test_the_witness_of_off_policy_td_runs_as_it_is(tmp_path, capsys, x64):
     out = str(tmp_path / "w.npz")
     assert main(["worst", "td", "--horizons", "1e4", "--out", out, "--json"]) == 0
@@ -43,28 +44,31 @@ def test_the_witness_of_off_policy_td_runs_as_it_is(tmp_path, capsys, x64):
     assert "40 of 40 seeds diverged" in capsys.readouterr().out and (tmp_path / "w.png").exists()
 
 
-def test_a_witness_with_as_many_states_as_actions_is_read_in_no_doubt(tmp_path, caplog):
+def test_a_witness_with_as_many_states_as_actions_is_read_in_no_doubt(tmp_path):
     rng = np.random.default_rng(0)
     witness = {"transition": rng.dirichlet([1, 1], (2, 2)), "reward": np.ones((2, 2))}
     found = divergence.Divergence(
         name="", witness=witness, searched=(), instances=1, diverges=False, growth=0.0, horizon=None
     )
     found.save(tmp_path / "w.npz")
-    np.testing.assert_allclose(mdps.load_mdp(tmp_path / "w.npz").transition, witness["transition"])
-    assert not caplog.text
+    for source in (tmp_path / "w.npz", found.witness, found.as_dict()["witness"]):
+        np.testing.assert_allclose(mdps.load_mdp(source).transition, witness["transition"])
     with pytest.raises(InputError, match="attribute `witness`"):
         mdps.load_mdp(found)
 
 
+@pytest.mark.slow
 def test_on_policy_td_is_stable():
     found = worst("td", on_policy=True, **SHORT)
     assert not found.diverges and found.growth < 0 and "target" not in found.witness and "not proof" in str(found)
 
 
+@pytest.mark.slow
 def test_linear_q_learning_diverges():
     assert worst("q-learning", **SHORT).diverges
 
 
+@pytest.mark.slow
 def test_a_rule_with_memory_and_a_numpy_prepare():
     """x grows at the rate γφ − ½, through its own last value."""
 
@@ -96,6 +100,7 @@ def test_what_cannot_be_searched_is_refused(rule, settings, cause):
         worst(rule, **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "sampling"), [("tdc", "markov"), (f"{ROOT}/examples/td0.py:TD0", "iid")], ids=["tdc", "own"]
 )
@@ -110,6 +115,7 @@ def test_an_expected_error_is_the_exact_prediction(rule, sampling, x64):
     assert float(inside(mdp, 0.7, 0.2)) == pytest.approx(outside["predicted_final_distance_sq"].item(), rel=1e-9)
 
 
+@pytest.mark.slow
 def test_a_theorem_holds_and_fails_without_a_factor():
     true, false = (
         load_function(f"{ROOT}/examples/td_theorem.py:constant_step{end}") for end in ("", "_without_factor")

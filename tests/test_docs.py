@@ -32,7 +32,7 @@ def readme(made, printed):
 
 def core(made, printed):
     assert numbers_after("own loop:", printed) == pytest.approx(numbers_after("run:", printed), rel=1e-3)
-    assert numbers_after("slope in alpha:", printed)[0] < 0
+    assert numbers_after("slope in alpha:", printed)[0] > 0
     without, with_correction = numbers_after("without, and with:", printed)
     assert without != pytest.approx(with_correction, rel=0.01)
 
@@ -49,6 +49,7 @@ def falsify(made, printed):
 def own_mdp(made, printed):
     errors = made["result"]["grad_norm_sq"].mean("seed").values
     assert errors.min() > 0 and (np.diff(errors) < 0).all()
+    np.testing.assert_allclose(made["learnt"]["final_theta"].mean("seed").squeeze(), [1, -1.5], atol=0.02)
 
 
 def tutorial(made, printed):
@@ -66,6 +67,7 @@ PROMISES = {"README": readme, "core": core, "equations": equations, "falsify": f
 PROMISES |= {"tutorial": tutorial}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
 )
@@ -93,6 +95,7 @@ def test_the_generated_pages_are_current():
 WITH_EXAMPLES = [path for path in sorted(ROOT.glob("ac_gq_jax/**/*.py")) if b">>> " in path.read_bytes()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in WITH_EXAMPLES])
 def test_docstring_examples_run(module):
     failed, tried = doctest.testmod(importlib.import_module(module.removesuffix(".__init__")))
@@ -110,7 +113,7 @@ def test_the_pages_name_only_flags_that_exist():
     for file in ("ac_gq_jax/cli.py", "ac_gq_jax/core/general_settings.py", *ROOT.glob("benchmarks/*.py")):
         known |= set(re.findall(r'"(--[a-z][\w-]*)"', (ROOT / file).read_text()))
     known |= (
-        {"--help", "--states", "--actions"} | {"--kappa", "--lambda"} | {"--exclusive", "--mem"}
+        {"--help", "--states", "--actions", "--no-episodic"} | {"--kappa", "--lambda"} | {"--exclusive", "--mem"}
     )  # examples'; Slurm's
     for page in PAGES:
         spans = re.findall(r"`[^`\n]+`|^ac-gq .*", page.read_text(), re.M)

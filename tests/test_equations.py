@@ -27,6 +27,7 @@ def expectation(mdp, policy, function):
     return jax.tree.map(lambda v: jnp.tensordot(weight, v, 1), values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_greedy_gq_identities(seed):
     mdp = untidy(seed)
@@ -52,6 +53,7 @@ def test_objective_is_the_projected_bellman_error():
     assert_close(gq.objective(problem, theta), np.sum((projected - root * q.reshape(-1)) ** 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [None, 6])
 def test_policy_gradient_theorem(width):
     mdp = untidy(1)
@@ -68,6 +70,7 @@ def test_policy_gradient_theorem(width):
     assert_close(visits[pairs] @ steps, gradient)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_norms_and_the_mean_td_step(seed):
     mdp = untidy(seed)
@@ -85,6 +88,7 @@ def test_norms_and_the_mean_td_step(seed):
     )
 
 
+@pytest.mark.slow
 def test_splitting_is_exact_only_for_a_linear_critic():
     mdp = untidy(0)
     linear, weights, target = ac.make_linear_critic(mdp.features), (jnp.ones(3),), (jnp.array([0.0, 2.0, -1.0]),)
@@ -96,6 +100,7 @@ def test_splitting_is_exact_only_for_a_linear_critic():
     assert ac.worst_splitting_residual(mdp, mdp.behaviour, deep, radius=1.0, gamma=GAMMA) > 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ["tanh", "gelu", "elu"])
 def test_padding_changes_nothing(activation):
     inputs, key = untidy(0).features, jax.random.key(0)
@@ -113,6 +118,7 @@ def test_printed_scaling_divides_by_root_m_again():
     assert_close(ac.q_table(usual, usual.initial), 4 * ac.q_table(printed, printed.initial))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ["tanh", "gelu", "elu"])
 def test_wide_critics_approach_the_analytic_kernels(activation):
     inputs = untidy(0).features[:2, :2]
@@ -128,6 +134,7 @@ def test_wide_critics_approach_the_analytic_kernels(activation):
         assert_close(draws.mean(0), exact, atol=0.05 * exact.max())
 
 
+@pytest.mark.slow
 def test_hessian_norm_matches_the_dense_hessian():
     critic = ac.make_critic(jax.random.key(0), untidy(0).features, width=8, depth=2)
     flat, unravel = ravel_pytree(critic.initial)
@@ -142,6 +149,7 @@ def test_projection_at_its_edges(radius, expected):
     assert (ac.project(centre, radius, centre) == centre).all()
 
 
+@pytest.mark.slow
 def test_public_functions_run_under_a_users_jit_and_vmap():
     mdp = untidy(0)
     problem, policy = gq.make_problem(mdp, GAMMA), mdp.behaviour

@@ -42,6 +42,7 @@ def one_factor(brief):
     return falsify(EXAMPLES["simulation_one_factor"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(set(EXAMPLES) - {"simulation_one_factor"}))
 def test_textbook_statements(name):
     true = EXAMPLES[name].__doc__.startswith("True")

@@ -34,6 +34,7 @@ def first_run(family, settings, ticks):
     return cell.model.mdp, engine, lane, jax.jit(start)(engine, lane, NAME), noise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -96,6 +97,7 @@ def test_greedy_gq_variants(options):
     assert (result["projected_share"] > 0) == (radius < np.inf)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", ["vanilla", "minibatch", "nested", "vr"])
 def test_the_projected_share_counts_updates_that_end_on_the_sphere(variant):
     steps = {"variant": variant, "radius": 0.3, "alpha": 0.3, "beta": 0.3, "alpha_power": 0, "beta_power": 0}
@@ -107,6 +109,7 @@ def test_the_projected_share_counts_updates_that_end_on_the_sphere(variant):
     assert 0 < expected.mean() < 1
 
 
+@pytest.mark.slow
 def test_nested_loop_with_exact_means_is_gradient_descent():
     exact = {"variant": "nested", "batch": np.inf, "outer_batch": np.inf, "inner_steps": 2000}
     result = ac_gq_jax.run("gq", mdp=untidy(0), horizons=1, seeds=8, alpha=0.1, **exact)
@@ -114,6 +117,7 @@ def test_nested_loop_with_exact_means_is_gradient_descent():
     assert_close(result["final_theta"].values[0, 0], descent)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -171,6 +175,7 @@ def test_actor_critic(options):
     assert result["projected_share"] == pytest.approx(on_sphere.mean()) and on_sphere.any() == ("radius" in options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"widths": 6, "kernel_gap": True}, {"widths": "inf", "inner_steps": 2}], ids=str)
 def test_the_engine_of_actor_critic_equals_its_plain_rule(options, monkeypatch):
     settings = {"mdp": untidy(0), "horizons": 200, "seeds": 2, "radius": 1, "dtype": "float64"} | options
@@ -184,6 +189,7 @@ def test_the_engine_of_actor_critic_equals_its_plain_rule(options, monkeypatch):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("actor", ["table", "network"])  # a kept occupancy, and the rollout
 def test_actor_critic_samples_follow_the_exact_laws(actor):
     settings = {"mdp": untidy(0), "horizons": 1, "sampling": "iid", "critic": "linear", "actor": actor}
@@ -195,12 +201,14 @@ def test_actor_critic_samples_follow_the_exact_laws(actor):
     assert_follows(pair, mdps.occupancy(mdp, mdp.behaviour, 0.8))
 
 
+@pytest.mark.slow
 def test_kernel_gap_falls_with_width_and_vanishes_in_the_limit():
     result = ac_gq_jax.run("ac", widths=[8, 512, np.inf], depth=1, horizons=200, kernel_gap=True)
     narrow, wide, infinite = result["kernel_gap"].mean(["seed", "horizon"]).values
     assert narrow > 4 * wide > 0 and infinite < 1e-6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampling", ["markov", "mean"])
 def test_the_width_gap_is_against_a_twin_with_the_same_first_table(sampling):
     result = ac_gq_jax.run(
@@ -211,6 +219,7 @@ def test_the_width_gap_is_against_a_twin_with_the_same_first_table(sampling):
     assert first < 1e-6 and narrow > 3 * wide > 0
 
 
+@pytest.mark.slow
 def test_actor_critic_draws_from_a_chain_whose_halves_seldom_meet():
     inner = np.arange(20)
     outward = np.where(inner < 10, -1, 1)

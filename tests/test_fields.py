@@ -26,6 +26,7 @@ from ac_gq_jax import (
     predict,
     run,
 )
+from ac_gq_jax.mdp import load_mdp, stationary_law
 
 pytestmark = pytest.mark.usefixtures("x64")
 CONSTANT = {"alpha": 0.5, "alpha_power": 0, "seeds": 2}
@@ -55,6 +56,7 @@ def test_only_three_fields_are_private_and_one_module_reads_them():
     assert len(private) <= 3 and readers == {"sweep/shortcuts.py"}
 
 
+@pytest.mark.slow
 def test_each_step_and_seed_has_a_fresh_key_whatever_the_batch():
     sim = bind(NOISE, alpha=1, alpha_power=0, horizons=600)
     paths = jax.vmap(lambda key: path(sim, key)["x"])(sim.keys(60))
@@ -95,6 +97,7 @@ def test_an_own_projection_counts_the_updates_on_its_sphere():
     np.testing.assert_allclose(result["projected_share"].mean(["seed", "horizon"]), [0.4, 0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gq", "ac"])
 def test_a_built_ins_projection_and_start_can_be_replaced(name):
     rule, settings = get_rule(name), {"horizons": 20, "seeds": 1} | ({"widths": 4} if name == "ac" else {})
@@ -106,6 +109,7 @@ def test_a_built_ins_projection_and_start_can_be_replaced(name):
     assert (run(shifted, **settings, alpha=0)["final_theta"] == 3).all()
 
 
+@pytest.mark.slow
 def test_actor_critic_follows_a_policy_that_it_is_given():
     first_only = replace(get_rule("ac"), policy=lambda task, params, state: jnp.array([1.0, 0, 0]))
     theta = run(first_only, critic="linear", horizons=30, seeds=1)["final_theta"].values.squeeze()
@@ -141,6 +145,7 @@ def with_coin(*prizes):
     return replace(REWARD, sampler=lambda task, sampling, policy: Coin(np.array(prizes)))
 
 
+@pytest.mark.slow
 def test_a_rule_may_draw_its_own_samples(tmp_path):
     settings = {"alpha": 1, "alpha_power": 0, "horizons": 300}
     drawn = path(bind(with_coin(3.0, 5.0), **settings))["x"]
@@ -151,6 +156,7 @@ def test_a_rule_may_draw_its_own_samples(tmp_path):
         run(with_coin(3.0, 6.0), **settings, seeds=50, records=300, out=tmp_path / "coin.nc")
 
 
+@pytest.mark.slow
 def test_a_sampler_is_never_left_with_the_tables_of_another_number():
     rule = replace(
         REWARD,
@@ -175,6 +181,7 @@ def test_a_clock_counts_several_calls_as_one_update():
     assert path(bind(double_loop, horizons=2, **CONSTANT))["x"].tolist() == [1, 53.5]
 
 
+@pytest.mark.slow
 def test_diagnostics_are_stored_by_their_dimensions_and_reductions():
     def both(task, params):
         return params["x"] * jnp.array([1, -1])
@@ -196,6 +203,7 @@ def test_diagnostics_are_stored_by_their_dimensions_and_reductions():
     assert "final_x" not in result and [rate.quantity for rate in fit_rates(run(COUNT, horizons=4))] == ["size"]
 
 
+@pytest.mark.slow
 def test_twins_a_review_axes_and_caveats_serve_any_rule():
     def review(result, tasks):
         gap = abs(result["size"] - result["half_size"]) / result["horizon"]
@@ -226,6 +234,7 @@ def test_a_review_that_fails_loses_no_run():
     assert (result["final_x"] == 1).all() and "review failed" in result.attrs["notes"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -267,6 +276,10 @@ def test_a_stored_result_is_not_reused_once_a_field_has_changed(change, tmp_path
         ({"diagnostics": {"d": Diagnostic(lambda task, params: task.law, dims=("a",))}}, {}, "tuple of 2 names"),
         ({"diagnostics": {"size": Diagnostic(lambda task, params: 0.0)}}, {}, "two things called"),
         ({"twins": lambda settings: {"other_": {"gamma": 0.5}}}, {}, "twin names"),
+        ({"twins": lambda settings: {"other_": {"sampling": "idd"}}}, {}, "twins, --sampling must be one of"),
+        ({"twins": lambda settings: {"other_": {"batch": 5}}}, {}, "twins, --batch applies only"),
+        ({"twins": lambda settings: {"other_": {"alpha": [1, 2]}}}, {}, "twins, alpha takes one value"),
+        ({"twins": lambda settings: None}, {}, "twins must return"),
         ({"axes": {"width": {}}}, {}, "axes names"),
         ({"settings": {"episodic": 1.0}}, {}, "already in use"),
         ({"settings": {"latex": 1.0}}, {}, "already in use"),
@@ -305,6 +318,7 @@ TRACED = Rule(
 )
 
 
+@pytest.mark.slow
 def test_in_a_mini_batch_a_trace_follows_each_sample_and_an_average_each_update():
     rewards = path(bind(REWARD, alpha=1, alpha_power=0, horizons=15))["x"]
     x, trace, iterates = 0.0, 0.0, []
@@ -349,8 +363,103 @@ def test_memory_that_no_variant_can_keep_is_refused():
         run(TRACED, variant="vr")
 
 
+@pytest.mark.slow
 def test_a_rule_with_a_batch_of_its_own_keeps_it():
     own = replace(
         COUNT, update=lambda task, params, sample: {"x": sum(task.settings.values())}, settings={"batch": 1.0}
     )
     assert (run(own, batch=4, horizons=1, **CONSTANT)["final_x"] == 2).all()
+
+
+@pytest.mark.parametrize("variant", ["minibatch", pytest.param("vr", marks=pytest.mark.slow)])
+def test_a_projection_acts_once_a_step_in_a_batch_too(variant):
+    proximal = replace(COUNT, project=lambda task, params, radius: {"x": params["x"] - 0.125})
+    result = run(proximal, variant=variant, batch=5, horizons=10, **CONSTANT)
+    np.testing.assert_allclose(result["final_x"], 10 * 0.5 - 11 * 0.125)
+
+
+def counting(mean, extra=lambda params: params["of_x"]):
+    return Rule(
+        start=lambda task, key: dict.fromkeys(("x", "n", "mean", "of_x"), 0.0),
+        update=lambda task, params, sample: {
+            "x": 1.0,
+            "n": params["n"] + 1,
+            "mean": mean(params, sample),
+            "of_x": extra(params),
+        },
+        errors=COUNT.errors,
+        memory=("n", "mean", "of_x"),
+    )
+
+
+@pytest.mark.slow
+def test_in_a_mini_batch_a_counter_keeps_pace_with_the_memory_that_reads_it():
+    def of_rewards(params, sample):
+        return params["mean"] + (sample.reward - params["mean"]) / (params["n"] + 1)
+
+    def of_x(params):
+        return params["of_x"] + (params["x"] - params["of_x"]) / (params["n"] + 1)
+
+    settings = CONSTANT | {"variant": "minibatch", "batch": 5, "horizons": 4}
+    rewards = path(bind(REWARD, alpha=1, alpha_power=0, horizons=20))["x"]
+    result = run(counting(of_rewards), **settings).isel(horizon=0, seed=0)
+    np.testing.assert_allclose([result["final_n"], result["final_mean"]], [20, rewards.mean()])
+    result = run(counting(lambda params, sample: sample.reward, of_x), **settings).isel(horizon=0, seed=0)
+    np.testing.assert_allclose([result["final_n"], result["final_of_x"]], [4, 0.75])
+    with pytest.raises(InputError, match="'n' would have to count both"):
+        run(counting(of_rewards, of_x), **settings)
+
+
+def with_mean_reward(read):
+    rule = get_rule("ac")
+    return replace(
+        rule,
+        start=lambda task, key: rule.start(task, key) | {"rate": 0.0},
+        update=lambda task, params, sample: rule.update(task, params, sample) | {"rate": read(sample)},
+    )
+
+
+@pytest.mark.slow
+def test_the_exact_mean_of_a_changed_actor_critic_follows_what_each_entry_reads():
+    settings = {"sampling": "mean", "critic": "linear", "horizons": 1, "alpha": 1, "beta": 0}
+    sim = bind(with_mean_reward(lambda sample: sample.transition.reward), **settings)
+    mdp = load_mdp("garnet:5,3,3", reward_range=(-1, 1))
+    expected = np.sum(stationary_law(mdp, mdp.behaviour)[..., None] * mdp.transition * mdp.reward)
+    assert path(sim)["rate"].item() == pytest.approx(expected)
+    with pytest.raises(InputError, match="'rate' reads both the sample's pair and its transition"):
+        bind(with_mean_reward(lambda sample: sample.transition.reward * sample.pair[0]), **settings)
+
+
+@pytest.mark.slow
+def test_a_setting_that_actor_critic_is_given_takes_effect():
+    rule = get_rule("ac")
+    rule = replace(rule, settings=rule.settings | {"alpha_decay": GENERAL_SETTINGS["alpha_decay"]})
+    settings = {"alpha_decay": 0.6, "horizons": 30, "critic": "linear", "beta": 1}
+    found = run(rule, **settings, alpha=[0, 1], seeds=1, dtype="float64")["final_theta"].sel(alpha=1).squeeze()
+    np.testing.assert_allclose(found, path(bind(rule, **settings))["theta"][-1], rtol=1e-7)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Cycle(Coin):
+    """Its table holds the logarithms of the chances of each next position."""
+
+    def draw(self, task, params, position, noise):
+        later = jax.random.categorical(noise, self.prizes[position]).astype(jnp.int32)
+        return Sample(position, position, 1.0 * later, later, position), later
+
+
+@pytest.mark.slow
+def test_a_samplers_table_may_hold_infinities():
+    logs = np.where(np.roll(np.eye(3), 1, 1), 0, -np.inf)
+    rule = replace(COUNT, update=lambda task, params, sample: {"x": sample.reward}, sampler=lambda *_: Cycle(logs))
+    assert (run(rule, horizons=30, **CONSTANT | {"seeds": 96})["final_x"] == 15).all()
+
+
+def test_a_renamed_twin_is_another_result(tmp_path):
+    def paired(prefix):
+        return replace(COUNT, twins=lambda settings: {prefix: {"alpha": 2}})
+
+    run(paired("one_"), horizons=4, out=tmp_path / "run.nc", **CONSTANT)
+    with pytest.raises(InputError, match="the rule has changed"):
+        run(paired("other_"), horizons=4, out=tmp_path / "run.nc", **CONSTANT)

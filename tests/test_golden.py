@@ -11,7 +11,9 @@ from ac_gq_jax import algorithms
 RECORDED = json.loads(golden.RECORDED.read_text())
 
 
-@pytest.mark.parametrize("label", golden.SWEEPS)
+@pytest.mark.parametrize(
+    "label", [one if one in ("gq", "ac") else pytest.param(one, marks=pytest.mark.slow) for one in golden.SWEEPS]
+)
 def test_a_sweep_gives_its_recorded_numbers(label):
     found = golden.numbers(label)
     for name, recorded in RECORDED[label].items():

@@ -68,6 +68,7 @@ def refused(cause="holds a finished result"):
     assert Path("r.nc").read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [run, predict])
 def test_an_edited_rule_replaces_nothing_before_or_after_an_upgrade(command, monkeypatch):
     command(rule(), out="r.nc", **SMALL)
@@ -118,6 +119,7 @@ def test_a_result_that_was_cut_or_joined_counts_for_the_runs_that_it_holds():
             run(rule(), out="r.nc", **SMALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "reads",
     [
@@ -137,6 +139,7 @@ def test_rules_that_read_different_inputs_are_different(reads):
         run(reading(reads[1]), out="r.nc", **SMALL)
 
 
+@pytest.mark.slow
 def test_mdps_that_bring_their_own_discounts_run_again_with_them():
     np.savez("a.npz", **ARRAYS, gamma=0.5)
     np.savez("b.npz", **ARRAYS, gamma=0.7)
@@ -146,12 +149,14 @@ def test_mdps_that_bring_their_own_discounts_run_again_with_them():
     xr.testing.assert_allclose(again.isel(seed=slice(2)), first)
 
 
+@pytest.mark.slow
 def test_a_rule_beside_is_part_of_the_result():
     run("td", beside=rule(), out="r.nc", **SMALL)
     with refused("the rule has changed"):
         run("td", beside=rule(kappa=2.0), out="r.nc", **SMALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("before", "after", "name"),
     [
@@ -185,6 +190,7 @@ def interrupted(algorithm, monkeypatch):
         run(algorithm, out="r.nc", **SMALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["nothing", "default", "default by cell", "fallback"])
 def test_a_checkpoint_serves_only_the_same_rule(name, monkeypatch, caplog):
     edit = EDITS.get(name, {})
@@ -193,6 +199,7 @@ def test_a_checkpoint_serves_only_the_same_rule(name, monkeypatch, caplog):
     assert ("Going on from" in caplog.text) == (not edit)
 
 
+@pytest.mark.slow
 def test_nothing_is_reused_of_a_rule_that_calls_back(monkeypatch):
     def calling(scale):
         def errors(task, params):

@@ -73,6 +73,7 @@ SCENES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scene", SCENES)
 def test_keys_cover_nothing(scene):
     with mpl.rc_context({"figure.dpi": 110}):

@@ -94,6 +94,7 @@ def random_calls(rng, kind, count, finite):
     return calls, names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("finite", [True, False], ids=["finite", "with-nan"])
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 def test_random_steps_equal_vmap(kind, finite):
@@ -155,6 +156,7 @@ EDGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EDGES)
 def test_an_edge_equals_vmap(name):
     assert_same(*(outputs_by(loop, [EDGES[name]])[0] for loop in (run_steps, by_vmap)))
@@ -180,6 +182,7 @@ def _common_operations(x, n):
     ]
 
 
+@pytest.mark.slow
 def test_the_primitives_that_are_mapped_over_a_last_axis_equal_vmap():
     n = np.random.default_rng(0).integers(1, 4, (RUNS, 4, 3))
     names = {operation.primitive.name for operation in trace(_common_operations, n[0] / 4, n[0]).operations}
@@ -233,6 +236,7 @@ NEURAL = Rule(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "options"),
     [
@@ -266,6 +270,7 @@ def test_usual_rules_take_every_shortcut(monkeypatch, rule, options):
     assert "dynamic_slice" in taken and not missed
 
 
+@pytest.mark.slow
 def test_a_network_in_float32_gives_the_same_in_any_batch(monkeypatch):
     found = []
     for size in (1, RUNS):

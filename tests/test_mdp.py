@@ -143,6 +143,7 @@ def joint_law(mdp):
     return np.array(mdps.stationary_law(mdp, mdp.behaviour))[..., None] * mdp.transition
 
 
+@pytest.mark.slow
 def test_plain_samplers_follow_the_exact_laws():
     mdp, keys = untidy(0), jax.random.split(jax.random.key(0), KEYS)
     iid = jax.jit(jax.vmap(lambda key: mdps.sample_iid(key, mdp, mdp.behaviour)))(keys)

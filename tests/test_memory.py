@@ -20,6 +20,7 @@ def test_the_machines_free_memory_is_a_limit(monkeypatch):
         load_mdp("garnet:2000,5,3")
 
 
+@pytest.mark.slow
 @linux
 def test_ulimit_is_a_limit():
     program = """

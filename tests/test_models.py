@@ -1,11 +1,13 @@
 """Models as other libraries keep them: layouts, forbidden actions, QuantEcon and Gymnasium."""
 
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
 import pytest
+import xarray as xr
 from scipy import sparse
 
 from ac_gq_jax.errors import InputError
@@ -45,16 +47,26 @@ def test_a_named_layout_is_read_without_a_word(cubes, layout, tmp_path, caplog):
     assert not caplog.records
 
 
-def test_two_valid_readings_get_a_warning_and_the_default_one(caplog):
-    assert_is(load_mdp(stored(SQUARE, "ass")), stored(SQUARE, "ass"))
-    (record,) = caplog.records
-    assert record.name == "ac_gq_jax" and "--layout ass" in record.message and "ssa" not in record.message
+def test_two_valid_readings_are_refused_with_both_remedies():
+    with pytest.raises(InputError, match=r"in doubt.*--layout sas\. .*--layout ass\. A dict"):
+        load_mdp(stored(SQUARE, "ass"))
 
 
-def test_readings_that_agree_get_no_warning(caplog):
-    load_mdp((np.tile([0.2, 0.8], (2, 2, 1)), [[1, 2], [3, 4]]))
-    load_mdp(OBLONG)
-    assert not caplog.records
+def test_readings_that_agree_need_no_layout():
+    assert load_mdp((np.tile([0.2, 0.8], (2, 2, 1)), [[1, 2], [3, 4]])).reward[0, 1, 0] == 2
+    assert_is(load_mdp(OBLONG), OBLONG)
+
+
+@pytest.mark.parametrize("layout", STORED)
+@pytest.mark.parametrize("cubes", [SQUARE, OBLONG])
+def test_a_model_may_state_its_layout(cubes, layout, tmp_path):
+    arrays = dict(zip(("transition", "reward"), stored(cubes, layout), strict=True), layout=layout)
+    np.savez(tmp_path / "m.npz", **arrays)
+    names = [{"s": "state", "a": "action", "t": "next_state"}[axis] for axis in STORED[layout]]
+    for source in (arrays, tmp_path / "m.npz", [xr.DataArray(cube, dims=names) for cube in stored(cubes, layout)]):
+        assert_is(load_mdp(source), cubes)
+    with pytest.raises(InputError, match=f"says that its layout is {layout}"):
+        load_mdp(arrays, layout="ass" if layout == "sas" else "sas")
 
 
 @pytest.mark.parametrize("cubes", [SQUARE, OBLONG])
@@ -65,13 +77,13 @@ def test_the_only_valid_layout_is_offered(cubes):
 
 @pytest.mark.parametrize("box", [as_sparse, boxed, lambda cube: boxed(as_sparse(cube))])
 @pytest.mark.parametrize("cubes", [SQUARE, OBLONG])
-def test_matrices_per_action_set_the_order_of_a_dense_partner(cubes, box, caplog):
+def test_matrices_per_action_set_the_order_of_a_dense_partner(cubes, box):
     transition, reward = stored(cubes, "ass")
     assert_is(load_mdp((box(transition), box(reward))), cubes)
-    assert not caplog.records
-    assert_is(load_mdp((box(transition), reward)), cubes)
-    assert bool(caplog.records) == (cubes is SQUARE)
-    assert_is(load_mdp((transition, box(reward))), cubes)
+    for mixed in ((box(transition), reward), (transition, box(reward))):
+        assert_is(load_mdp(mixed, layout="ass" if cubes is SQUARE else None), cubes)
+    with pytest.raises(InputError, match="in doubt"):
+        load_mdp((box(stored(SQUARE, "ass")[0]), SQUARE[1]))
 
 
 def test_a_dense_reward_beside_sparse_matrices_may_still_be_sas():
@@ -104,7 +116,7 @@ def pairs(form):
     "source",
     [
         {"transition": Q, "reward": R, "gamma": 0.95},
-        {"transition": Q, "reward": np.where(Q > 0, R[..., None], -np.inf), "gamma": 0.95},
+        {"transition": Q, "reward": np.where(Q > 0, R[..., None], -np.inf), "gamma": 0.95, "layout": "sas"},
         SimpleNamespace(R=R, Q=Q, beta=0.95, s_indices=None, a_indices=None),
         pairs(np.array),
         pairs(sparse.csr_matrix),
@@ -132,12 +144,12 @@ def test_bad_arrays_name_the_cause(options, message):
 
 
 @pytest.mark.parametrize("goal_row", [[0, 1], [0, 0]])
-def test_a_terminal_states_own_reward_is_not_lost_in_silence(goal_row, caplog):
+def test_a_terminal_states_own_reward_is_not_lost_in_silence(goal_row):
     make_mdp([[[0, 1]], [goal_row]], [[[0, 7]], [[0, 0]]], terminal=[0, 1])
-    load_mdp("gym:CliffWalking-v1")
-    assert not caplog.records
-    make_mdp([[[0, 1]], [goal_row]], [0, 7], terminal=[0, 1], state_names=["here", "goal"])
-    assert "Terminal state goal has a reward of its own, 7," in caplog.text
+    with pytest.raises(InputError, match="goal is terminal and has a reward of its own, 7,.*transitions into"):
+        make_mdp([[[0, 1]], [goal_row]], [0, 7], terminal=[0, 1], state_names=["here", "goal"])
+    with pytest.raises(InputError, match="is terminal and has a reward"):
+        load_mdp(replace(make_mdp([[0, 1], [0, 1]], [0, 7]), terminal=np.array([False, True])))
 
 
 @pytest.mark.parametrize("name", ["FrozenLake-v1", "CliffWalking-v1"])

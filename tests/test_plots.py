@@ -41,6 +41,7 @@ def keys(ax):
     return [text.get_text() for text in ax.get_legend().get_texts()]
 
 
+@pytest.mark.slow
 def test_a_saved_figure_has_no_type_3_fonts_and_changes_no_global_state():
     plt.get_backend()
     before = dict(mpl.rcParams)

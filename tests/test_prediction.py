@@ -40,6 +40,7 @@ def exact_variances(correlation, alpha, horizon):
     return np.append(0, lfilter([1], [1, -((1 - alpha) ** 2)], alpha**2 + 2 * alpha * (1 - alpha) * with_reward))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sampling", "correlation"), [("iid", 0), ("markov", 0.8)])
 def test_scalar_recursion_under_two_state_noise(sampling, correlation, monkeypatch):
     monkeypatch.setattr(moments, "MAX_MOMENTS", 0)
@@ -83,6 +84,7 @@ def test_threads_solve_their_mean_paths_one_at_a_time(monkeypatch):
     np.testing.assert_allclose(paths, np.exp(-np.outer(rates, times)), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_curved_error_is_averaged_over_the_noise():
     # For a Gaussian x of variance v, E cos(kx) = exp(−k²v/2). Linearising cos would leave the error at 1.
     result = scalar_recursion(0.5, 0.002, lambda x: jnp.cos(30 * x), horizons=20_000, judge="last")
@@ -104,6 +106,7 @@ def test_the_nodes_have_the_moments_of_a_standard_gaussian(starts, size):
     assert np.mean(nodes**4) == pytest.approx(3, rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stay", [0.95, 0.97])
 def test_lazy_chains_whose_noise_about_triples_the_error_or_more(stay):
     options = {"mdp": lazy_chain(stay), "features": "gaussian:5", "horizons": 1e4, "seeds": 256}
@@ -113,6 +116,7 @@ def test_lazy_chains_whose_noise_about_triples_the_error_or_more(stay):
     assert measured == pytest.approx(markov["predicted_grad_norm_sq"].item(), rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "options", "tolerance"),
     [
@@ -128,6 +132,7 @@ def test_prediction_matches_the_mean_over_seeds(family, options, tolerance):
         np.testing.assert_allclose(result[name].mean("seed"), result[f"predicted_{name}"], rtol=tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "why"),
     [
@@ -155,6 +160,7 @@ def test_the_exact_prediction_of_a_scalar_recursion(sampling, correlation, alpha
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampling", ["iid", "markov"])
 @pytest.mark.parametrize("judge", ["average", "last"])
 def test_exact_predictions_match_runs_at_large_steps(sampling, judge):
@@ -167,6 +173,7 @@ def test_exact_predictions_match_runs_at_large_steps(sampling, judge):
         assert (abs(result[name].mean("seed") - result[f"predicted_{name}"]) < 4 * error).all(), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampling", ["iid", "markov"])
 def test_both_predictors_agree_far_out(sampling, monkeypatch):
     settings = {"mdp": untidy(0), "gamma": 0.8, "sampling": sampling, "horizons": [1e9, 1e15]}
@@ -188,6 +195,7 @@ def test_the_mean_square_can_be_unstable_where_the_mean_is_not():
     )
 
 
+@pytest.mark.slow
 def test_a_projected_start_is_predicted_from_where_it_lands():
     result = run("gq", theta0=10, radius=5, horizons=1e5, seeds=16, predict=True)
     assert result["predicted_grad_norm_sq"].item() == pytest.approx(result["grad_norm_sq"].mean().item(), rel=0.1)
@@ -195,6 +203,7 @@ def test_a_projected_start_is_predicted_from_where_it_lands():
         assert "the projection acts" in predict(rule, horizons=1e5, **settings).attrs["notes"]
 
 
+@pytest.mark.slow
 def test_a_trace_is_not_predicted():
     def update(task, params, sample):
         phi, later = task.features[sample.state, sample.action], task.features[sample.next_state, sample.next_action]
@@ -220,12 +229,14 @@ def test_a_disagreement_is_said(monkeypatch):
     assert "disagree beyond their errors" in scalar_recursion(0.5, 0.01, horizons=100, seeds=50).attrs["notes"]
 
 
+@pytest.mark.slow
 def test_a_bending_curve_quotes_the_prediction():
     result = run("gq", features="uniform:5", horizons=[1e3, 1e4, 3e4, 1e5], seeds=16, predict=True)
     [rate] = fit_rates(result, "grad_norm_sq")
     assert rate.verdict != "tight" and "the prediction reaches −0.4" in rate.reason
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path, capsys):
     words = ["predict", "td", "--sampling", "iid", "--horizons", "1e12,1e15", "--out", str(tmp_path / "p.nc")]
     assert main(words) == 0 and re.search(r"1e\+15 +\S+ +-0.500", capsys.readouterr().out)

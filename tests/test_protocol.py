@@ -44,6 +44,7 @@ def test_exact_targets(seed, x64):
         assert_close(mdps.td_fixed_point(mdp, gamma, trace=trace), theta)
 
 
+@pytest.mark.slow
 def test_td_lambda_reaches_its_own_fixed_point():
     result = run(TD_LAMBDA, mdp=untidy(0), gamma=0.9, horizons=1e5, seeds=20, **{"lambda": [0, 0.9]})
     plain, traced = (np.array(mdps.td_fixed_point(untidy(0), 0.9, trace=trace)) for trace in (0, 0.9))
@@ -51,6 +52,7 @@ def test_td_lambda_reaches_its_own_fixed_point():
     assert np.linalg.norm(reached - [plain, traced], axis=1).max() < np.linalg.norm(plain - traced) / 3
 
 
+@pytest.mark.slow
 def test_the_next_action_is_the_one_taken_next():
     def update(task, params, sample):
         broken = params["broken"] + (task.step > 0) * (sample.action != params["promised"])
@@ -67,6 +69,7 @@ def test_the_next_action_is_the_one_taken_next():
     assert (run(rule, horizons=700, seeds=2, sampling="iid")["final_error"] > 400).all()
 
 
+@pytest.mark.slow
 def test_synchronous_q_learning_along_the_effective_horizon():
     result = run(Q_LEARNING, gamma=[0.6, 0.8, 0.9, 0.95], horizons=2e4, seeds=100, records=1)
     [rate] = fit_rates(result, along="effective_horizon")
@@ -81,6 +84,7 @@ def test_mean_sampling_follows_the_exact_mean(x64):
     np.testing.assert_allclose(result["final_x"], mean * (1 - 0.9**50))
 
 
+@pytest.mark.slow
 def test_an_entry_may_be_a_network_and_memory_its_target():
     network = nn.Dense(1)
 
@@ -104,6 +108,7 @@ def test_an_entry_may_be_a_network_and_memory_its_target():
     assert (lengths < 0.1 + 1e-9).all() and (result["final_lag"][0] < result["final_lag"][1] / 5).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["gq", "ac", MEAN], ids=["gq", "ac", "own"])
 def test_gamma_and_mdps_are_dimensions(rule):
     options = SMALL | {"dtype": "float64"}
@@ -126,6 +131,7 @@ def test_mdps_of_one_shape_share_their_programs(caplog):
     assert "Compiling" not in caplog.text
 
 
+@pytest.mark.slow
 def test_the_worst_mdp_is_named():
     result = run(MEAN, mdp_seed=[3, 4, 5], horizons=[100, 300, 1000, 10000], seeds=16)
     result["error"] = result["error"] * 0 + xr.DataArray([1, 1, 1], dims="mdp_seed") * result[
@@ -135,6 +141,7 @@ def test_the_worst_mdp_is_named():
     assert "2 tight, 1 slower" in line and "The worst is mdp_seed=4: slope -0.100" in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gq_error", "kernel_gap", "delta_q", "learning_curve", "w_curve", "epsilon"])
 def test_a_name_means_nothing(name):
     plain, named = (
@@ -144,6 +151,7 @@ def test_a_name_means_nothing(name):
     assert [rate.quantity for rate in fit_rates(named)] == [name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lambda", "check", "step-size", "batch", "λ"])
 def test_a_setting_may_have_any_name_that_makes_a_flag(name, tmp_path):
     (tmp_path / "rule.py").write_text(
@@ -182,12 +190,14 @@ def test_a_mistake_is_refused_before_anything_runs(change, message, monkeypatch)
         run(replace(MEAN, **change))
 
 
+@pytest.mark.slow
 def test_a_policy_that_fails_later_withdraws_the_verdict():
     rule = replace(MEAN, policy=lambda task, params, state: jnp.ones(5).at[0].set(50 - task.step))
     [rate] = fit_rates(run(rule, horizons=[100, 300, 1000, 10000], seeds=16))
     assert rate.verdict == "inconclusive" and "no probabilities" in rate.reason
 
 
+@pytest.mark.slow
 def test_a_cell_does_not_depend_on_its_neighbours():
     together, alone = (run(MEAN, alpha_decay=decay, **SMALL) for decay in ([0, 1], 0))
     np.testing.assert_array_equal(together["error"][0], alone["error"])
@@ -195,12 +205,14 @@ def test_a_cell_does_not_depend_on_its_neighbours():
     np.testing.assert_allclose(together["predicted_grad_norm_sq"][1], alone["predicted_grad_norm_sq"], rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_the_claim_follows_the_steps():
     result = run(f"{ROOT}/examples/td0.py:TD0", alpha_power=[0.25, 0.5, 0.9], **SMALL)
     assert [rate.claimed for rate in fit_rates(result)] == pytest.approx([-0.25, -0.5, -0.1])
     assert "takes no account of --alpha-power" in run(MEAN, alpha_power=0.9, **SMALL).attrs["notes"]
 
 
+@pytest.mark.slow
 def test_a_changed_global_changes_the_numbers():
     gain = 1
     rule = replace(MEAN, residuals=lambda task, params: {"error": gain * params["x"]})

@@ -169,7 +169,7 @@ def test_arrays_in_every_form_agree(tmp_path):
 def test_npz_keeps_its_optional_arrays(tmp_path):
     extras = {"features": np.ones((2, 2, 3)), "start": [0, 1], "behaviour": [[0.1, 0.9], [1, 0]], "gamma": 0.5}
     extras["target"] = [[0.3, 0.7], [1, 0]]
-    np.savez(tmp_path / "m.npz", transition=TRANSITION, reward=REWARD, state_names=["a", "b"], **extras)
+    np.savez(tmp_path / "m.npz", transition=TRANSITION, reward=REWARD, state_names=["a", "b"], layout="sas", **extras)
     mdp = load_mdp(str(tmp_path / "m.npz"))
     for key, value in extras.items():
         np.testing.assert_array_equal(getattr(mdp, key), value)

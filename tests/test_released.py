@@ -18,6 +18,7 @@ SURFACE = json.loads((RELEASED / "surface.json").read_text())
 SWEEPS = json.loads((ROOT / "tests/stored/sweeps-version-1.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sweep", SWEEPS, ids=lambda sweep: sweep["algorithm"])
 def test_a_sweep_gives_the_released_numbers(sweep):
     name = sweep["algorithm"]

@@ -48,6 +48,7 @@ def seen(**options):
     return summary["experiments"][0]["seen"]
 
 
+@pytest.mark.slow
 def test_an_experiment_follows_the_files_that_it_read(folder):
     assert seen() == "2"
     made = (folder / "out/mine.nc").stat().st_mtime_ns
@@ -61,6 +62,7 @@ def test_an_experiment_follows_the_files_that_it_read(folder):
         assert seen() == value
 
 
+@pytest.mark.slow
 def test_reproduce_gives_its_dtype_to_the_sweeps():
     seen(dtype="float32")
     assert json.loads(results.load(Path("out/mine.nc")).attrs["config"])["only"]["dtype"] == "float32"
@@ -99,6 +101,7 @@ def test_a_run_in_which_all_diverge_is_drawn(folder):
     assert main(f"run gq --horizons 100,1000 --seeds 2 {steps} --out r.nc".split()) == 0 and (folder / "r.png").exists()
 
 
+@pytest.mark.slow
 def test_one_writer_at_a_time(folder):
     with locked(folder / "r.nc"):
         command = [sys.executable, "-m", "ac_gq_jax", "run", "gq", "--out", "r.nc"]
@@ -106,6 +109,7 @@ def test_one_writer_at_a_time(folder):
     assert other.returncode == 2 and "Another command is writing" in other.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "options"),
     [("td", {"beside": "tdc", "trace": [0, 0.5], "judge": "last"}), ("ac", {"widths": 8, "dtype": "float64"})],
@@ -141,6 +145,7 @@ def test_an_edited_rule_or_mdp_does_not_replace_a_result(folder):
         run("rule.py:R", mdp="m.csv", out="r.nc", **SMALL)
 
 
+@pytest.mark.slow
 def test_a_released_result_of_the_same_settings_is_made_again(folder):
     (folder / "r.nc").write_bytes((ROOT / "tests/stored/version-1/gq.nc").read_bytes())
     with pytest.raises(InputError, match="other settings"):
@@ -148,6 +153,7 @@ def test_a_released_result_of_the_same_settings_is_made_again(folder):
     assert run("gq", config="r.nc", out="r.nc").attrs["format_version"] == results.FORMAT_VERSION
 
 
+@pytest.mark.slow
 def test_several_mdps_of_ones_own_run_again_from_the_result():
     first = run("gq", mdp=[untidy(0), "m.csv"], features="gaussian:1", gamma=[0.5, 0.9], out="r.nc", **SMALL)
     xr.testing.assert_allclose(run("gq", config="r.nc"), first)

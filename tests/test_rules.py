@@ -19,12 +19,14 @@ MEAN = Rule(
 )
 
 
+@pytest.mark.slow
 def test_td0_has_its_rate_and_its_prediction():
     [rate] = fit_rates(run(f"{ROOT}/examples/td0.py:TD0", horizons=[1e3, 3e3, 1e4, 3e4], predict=True))
     assert rate.verdict == "tight"
     np.testing.assert_allclose(rate.mean, np.sum(rate.predicted, 0), rtol=0.05)
 
 
+@pytest.mark.slow
 def test_last_iterate_under_decaying_steps():
     """Steps of 1/(t+1) make x the sample mean, whose squared error is the variance over T."""
     coin = {"transition": np.ones((1, 2, 1)), "reward": [[-2.0, 2.0]]}
@@ -35,6 +37,7 @@ def test_last_iterate_under_decaying_steps():
     np.testing.assert_allclose(np.sum(rate.predicted, 0), 4 / np.array(rate.x), rtol=0.05)
 
 
+@pytest.mark.slow
 def test_td_diverges_on_baird_and_tdc_does_not():
     td, tdc = (run(f"{ROOT}/examples/baird.py:{name}", seeds=16) for name in ("TD", "TDC"))
     [rate] = fit_rates(td)
@@ -42,6 +45,7 @@ def test_td_diverges_on_baird_and_tdc_does_not():
     assert not tdc["diverged"].any() and (tdc["final_bellman_error"] < tdc["bellman_error_curve"][..., 0] / 100).all()
 
 
+@pytest.mark.slow
 def test_a_rule_sees_the_samples_of_greedy_gq():
     def update(task, params, sample):
         problem, weights = gq.make_problem(task.mdp, task.gamma), gq.Weights(**params)
@@ -62,6 +66,7 @@ def test_a_rule_sees_the_samples_of_greedy_gq():
     np.testing.assert_allclose(result["own"], result["gq_grad_norm_sq"], rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampling", ["markov", "iid"])
 def test_own_settings_steps_and_actions(sampling):
     rule = Rule(

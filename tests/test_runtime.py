@@ -21,6 +21,7 @@ def python(code, **variables):
     return ended
 
 
+@pytest.mark.slow
 def test_a_late_use_machine_does_what_it_can_and_says_what_it_cannot(tmp_path):
     code = """
 import jax, numpy, threadpoolctl, ac_gq_jax
@@ -51,6 +52,7 @@ except ac_gq_jax.InputError as error:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("platforms", "before", "expected"),
     [
@@ -80,6 +82,7 @@ def test_exact_mode_draws_the_default_streams(setting):
         np.testing.assert_array_equal(draw(), expected, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", OTHER_STREAMS)
 def test_a_critic_is_a_corner_of_a_wider_one_whatever_the_streams(setting):
     def draw(width):
@@ -96,6 +99,7 @@ def test_a_critic_is_a_corner_of_a_wider_one_whatever_the_streams(setting):
 CACHED = "import os, jax, ac_gq_jax; os.umask(0); ac_gq_jax.use_machine(); jax.jit(lambda x: x + 1)(1.0)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "kept"), [(None, False), (0o755, True), (0o775, False)])
 def test_only_its_owner_can_write_to_the_cache(tmp_path, mode, kept):
     folder = tmp_path / "ac-gq-jax"
@@ -108,6 +112,7 @@ def test_only_its_owner_can_write_to_the_cache(tmp_path, mode, kept):
     assert (folder / "earlier-cache").exists() == kept
 
 
+@pytest.mark.slow
 def test_another_users_cache_is_not_used(tmp_path):
     ended = python("import os; os.geteuid = lambda: -1\n" + CACHED, XDG_CACHE_HOME=str(tmp_path))
     assert "belongs to another user" in ended.stderr and not any(tmp_path.glob("ac-gq-jax/*"))
@@ -133,6 +138,7 @@ def test_a_quota_limits_the_cores(tmp_path, monkeypatch, line, system, files, co
     assert usable_cores() == cores
 
 
+@pytest.mark.slow
 def test_a_sweep_takes_no_more_cores_than_its_runs_and_the_memory_allow():
     code = """
 import types, psutil, ac_gq_jax

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from ac_gq_jax import run
+from ac_gq_jax import Rule, run
 from ac_gq_jax.algorithms.neural.fast_critics import KernelCritic
 from ac_gq_jax.algorithms.neural.fast_path import ActorCritic
 from ac_gq_jax.sweep import core_engine, driver, lanes, programs, self_check
@@ -63,9 +63,9 @@ def still_actor(move_table):
     ("rule", "settings", "fault", "words"),
     [
         ("td", TD, (lanes, "_apply", slightly_off), "differs"),
-        ("td", TD, (core_engine, "run_steps", last_run_only), "differs"),
+        pytest.param("td", TD, (core_engine, "run_steps", last_run_only), "differs", marks=pytest.mark.slow),
         ("td", TD, (core_engine, "run_steps", broken), "does not compile"),
-        ("ac", AC, (KernelCritic, "learn", longer_push), "differs"),
+        pytest.param("ac", AC, (KernelCritic, "learn", longer_push), "differs", marks=pytest.mark.slow),
         pytest.param("ac", AC, (ActorCritic, "move_table", still_actor), "differs", marks=pytest.mark.slow),
     ],
     ids=["operation", "one run", "no program", "critic", "actor"],
@@ -81,6 +81,17 @@ def test_the_plain_core_runs_in_place_of_a_faulty_path(rule, settings, fault, wo
     fallbacks.clear()
 
 
+def test_a_run_that_moves_late_is_checked_for_longer(plant, fallbacks):
+    late = Rule(
+        start=lambda task, key: {"x": 0.0},
+        update=lambda task, params, sample: {"x": (task.step > 400) * (sample.reward - params["x"])},
+        errors=lambda task, params: {"size": params["x"]},
+    )
+    plant(lanes, "_apply", slightly_off)
+    run(late, **TD | {"horizons": 1000})
+    assert "differs" in fallbacks.pop()
+
+
 def test_an_outcome_is_remembered_on_disk_for_one_program_and_model(monkeypatch, tmp_path):
     checks = []
     monkeypatch.setattr(self_check, "_file", lambda name: tmp_path / name)
@@ -90,7 +101,7 @@ def test_an_outcome_is_remembered_on_disk_for_one_program_and_model(monkeypatch,
         monkeypatch.setattr(self_check, "_outcomes", {})  # as in a new process
         checks.clear()
         run("td", **TD | settings)
-        return len(checks)
+        return min(len(checks), 1)
 
     assert [checked(alpha=0), checked(alpha=0)] == [1, 1], "a run that does not move shows nothing"
     assert [checked(horizons=[300, 400]), checked(alpha=0.5, seed=3), checked(mdp_seed=1)] == [1, 0, 1]

@@ -53,6 +53,7 @@ def slip_at(function, index):
     return slips(lambda: function(jnp.asarray(TABLE) + 1, jnp.asarray(index))).first()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SLIPS)
 def test_only_an_index_past_the_end_is_a_slip(name):
     assert slip_at(SLIPS[name], 4) is None
@@ -78,6 +79,7 @@ def by_state(task, params, sample):
     return {"v": jnp.zeros(5).at[sample.state].set(sample.reward)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("role", "function"),
     [
@@ -99,6 +101,7 @@ def test_a_slip_is_neither_predicted_nor_searched():
         worst(rule_with(update=by_state), states=6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sampling", "read"),
     [
@@ -116,6 +119,7 @@ def test_a_slip_in_a_rare_state_is_found(sampling, read):
         run(rule, mdp=(transition, np.ones((6, 1))), sampling=sampling, **SMALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [20, 1000])
 def test_a_schedule_must_last_to_the_horizon(length):
     rule = rule_with(update=lambda t, p, s: {"v": jnp.ones((length, 5))[t.step.astype(int)]})
@@ -124,6 +128,7 @@ def test_a_schedule_must_last_to_the_horizon(length):
         run(rule, horizons=[length + 1, 10], seeds=1)
 
 
+@pytest.mark.slow
 def test_an_index_that_follows_the_trajectory_is_tried_only_along_it():
     ring = np.eye(6)[[1, 2, 3, 4, 5, 0]][:, None], np.ones((6, 1))
 
@@ -135,6 +140,7 @@ def test_an_index_that_follows_the_trajectory_is_tried_only_along_it():
     assert run(rule, mdp=ring, alpha_power=0, **SMALL)["final_v"].max() == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [("gq", {"variant": "vr", "batch": 4}), ("sarsa", {}), ("q-learning", {"sampling": "synchronous"})],
@@ -154,6 +160,7 @@ def through(function, scale=1.0):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seeds", "method"), [(3, None), (48, "expand_dims")])
 def test_a_callback_has_full_precision_and_a_program_of_its_own(seeds, method):
     for scale in (1.0, 0.5):
@@ -163,11 +170,13 @@ def test_a_callback_has_full_precision_and_a_program_of_its_own(seeds, method):
         np.testing.assert_allclose(one, other, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_callback_is_not_predicted():
     called = through(lambda function, x: jax.pure_callback(function, x, x))
     assert "calls back to Python" in predict(called, horizons=1000).attrs["notes"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("function", "cause"), [(lambda x: x[..., :3], "declared"), (lambda x: {}[0], "KeyError")])
 def test_a_callbacks_failure_is_reported_against_its_function(function, cause):
     rule = rule_with(update=lambda t, p, s: {"v": jax.pure_callback(function, p["v"], p["v"])})
@@ -175,6 +184,7 @@ def test_a_callbacks_failure_is_reported_against_its_function(function, cause):
         run(rule, **SMALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [1, 8])
 def test_a_rule_may_use_a_ref(seeds):
     def update(task, params, sample):
@@ -186,6 +196,7 @@ def test_a_rule_may_use_a_ref(seeds):
     np.testing.assert_allclose(*(run(one, horizons=9, seeds=seeds)["e"] for one in (rule_with(update=update), plain)))
 
 
+@pytest.mark.slow
 def test_each_rule_records_its_own_steps_once():
     def recording(seen):
         return rule_with(
@@ -197,6 +208,7 @@ def test_each_rule_records_its_own_steps_once():
         assert sorted(map(int, seen)) == list(range(7))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"features": "gaussian:40"}, {"seeds": 2}], ids=str)
 def test_a_loop_in_a_rule_reads_this_steps_params(options):
     def rule(values):

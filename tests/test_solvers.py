@@ -108,6 +108,7 @@ def test_the_fixed_point_is_right_in_the_default_precision(kind):
         assert_near(found * units, theta * units)
 
 
+@pytest.mark.slow
 @KINDS
 def test_greedy_gqs_objective_is_right_in_the_default_precision(kind):
     for seed in range(8):
@@ -120,6 +121,7 @@ def test_greedy_gqs_objective_is_right_in_the_default_precision(kind):
         assert_near(gq.objective_gradient(problem, theta), -2 * omega @ truth.a, 1e-4)
 
 
+@pytest.mark.slow
 @KINDS
 @pytest.mark.parametrize(("rule", "settings"), [("tdc", {}), ("tdrc", {"ridge": 0}), ("tdrc", {"ridge": 1})])
 def test_a_runs_errors_are_right(kind, rule, settings):
@@ -131,12 +133,14 @@ def test_a_runs_errors_are_right(kind, rule, settings):
     assert_near(result["tracking_error"].item(), np.sum(truth.omega(theta, **settings) ** 2))
 
 
+@pytest.mark.slow
 def test_each_ridge_of_a_sweep_has_its_own_target():
     mdp = drifting(features_of("gaussian", np.random.default_rng(0)))
     found = run("tdrc", mdp=mdp, gamma=GAMMA, horizons=1, seeds=1, ridge=[0, 2])["tracking_error"].values.ravel()
     assert_near(found, [np.sum(Truth.of(mdp).omega(np.zeros(FEATURES), ridge) ** 2) for ridge in (0, 2)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["td", "sarsa"])
 def test_the_distance_is_to_the_nearest_fixed_point(rule):
     mdp = drifting(features_of("dependent", np.random.default_rng(0)) * [1e-6, 1, 1, 2**20, 1], 2.0**-8)
@@ -146,6 +150,7 @@ def test_the_distance_is_to_the_nearest_fixed_point(rule):
     assert_near(result["distance_sq"].item(), np.sum(shortest(truth.a, truth.update(np.ones(FEATURES))) ** 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("turned", [False, True])
 def test_a_table_holds_the_values_even_where_probabilities_underflow(turned, x64):
     features = np.random.default_rng(0).normal(size=(STATES, STATES)) if turned else np.eye(STATES)
@@ -174,12 +179,14 @@ def test_nearly_dependent_features_are_right_or_refused(x64):
     assert outcomes == {"right", "refused"}
 
 
+@pytest.mark.slow
 def test_traced_float32_is_right_on_rare_pairs_and_small_features():
     mdp = drifting(np.diag(10.0 ** -np.arange(-4, 4)), 2.0**-8)
     found = jax.jit(jax.vmap(mdps.td_fixed_point, (None, 0)))(mdp, jnp.array([0.5, GAMMA]))[1]
     np.testing.assert_allclose(found, shortest(*Truth.of(mdp)[:2]).astype(float), rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gaussian", "dependent"])
 def test_the_fixed_point_has_the_right_derivative(kind, x64):
     rng = np.random.default_rng(0)
@@ -191,6 +198,7 @@ def test_the_fixed_point_has_the_right_derivative(kind, x64):
     assert_near(jax.jit(jax.grad(total))(0.0), (total(1e-6) - total(-1e-6)) / 2e-6, 1e-5)
 
 
+@pytest.mark.slow
 def test_a_singular_system_is_refused_or_traced_to_nan():
     mdp = mdps.make_mdp(np.ones((1, 2, 1)), np.ones(1), features=[[[1], [2]]], target=[[0, 1]])
     with pytest.raises(InputError, match="no unique fixed point"):
@@ -204,6 +212,7 @@ def test_the_fixed_point_of_episodes_has_the_textbooks_values():
     assert_near(mdps.td_fixed_point(walk, 1.0, trace=0.5), np.array([0, 1, 2, 3, 4, 5, 0]) / 6)
 
 
+@pytest.mark.slow
 def test_values_near_gamma_one_are_right_in_the_default_precision():
     mdp, gamma = drifting(np.eye(STATES)), 1 - 1e-7
     matrix = rational(np.eye(STATES)) - Fraction(gamma) * rational(mdp.transition[:, 0])
@@ -287,6 +296,7 @@ def test_the_summary_finds_independent_features_in_any_units():
 CLIFF = {"mdp": "gym:CliffWalking-v1", "episodic": True, "gamma": 0.99, "features": "one-hot"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sigma", [1, 20])
 def test_sarsa_on_the_cliff_rests_at_the_values_of_its_own_policy(sigma, x64):
     task = plan_of("sarsa", None, None, {}, CLIFF | {"sigma": sigma}).cells[0].task()
@@ -302,6 +312,7 @@ def test_sarsa_refuses_a_search_that_would_take_too_long(monkeypatch):
         run("sarsa", horizons=1, seeds=1)
 
 
+@pytest.mark.slow
 def test_features_in_other_units_are_still_independent():
     mdp = mdps.make_mdp(np.full((2, 1, 2), 0.5), np.ones((2, 1)), features=np.diag([1, 1e-17])[:, None])
     [found] = check_claims("gq.assumption-1", mdp=mdp)

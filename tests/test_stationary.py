@@ -32,6 +32,7 @@ def traced(mdp):
     return jax.jit(jax.vmap(stationary_law, (None, 0)))(mdp, np.stack([mdp.behaviour] * 2))[1, :, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solve", [concrete, traced])
 @pytest.mark.parametrize(
     ("states", "x64", "rtol"), [(20, False, 1e-5), (20, True, 1e-13), (2 * BLOCK + 2, True, 1e-12)]
@@ -58,6 +59,7 @@ def test_transient_states_get_exactly_nothing_wherever_they_are(x64, states):
             np.testing.assert_allclose(solve(of_chain(chain)), law, rtol=1e-11, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("states", "dtype", "fragile"),
     [(2, "float32", False), (8, "float32", True), (8, "float64", False), (20, "float64", True)],

@@ -18,7 +18,7 @@ from support import ROOT, untidy
 
 from ac_gq_jax import InputError, Rule, run
 from ac_gq_jax.jax_tools.runtime import exact_mode
-from ac_gq_jax.mdp import MDP, make_mdp
+from ac_gq_jax.mdp import MDP, load_mdp, make_mdp
 from ac_gq_jax.mdp.io.read_npz import MAKER
 from ac_gq_jax.report.pages import PAGES, write_pages
 from ac_gq_jax.runs.commands import plan_of
@@ -80,6 +80,7 @@ def test_success_removes_only_the_checkpoints_of_its_own_settings(error, tmp_pat
     assert names(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_a_checkpoint_damaged_anywhere_is_dropped_or_read_right(tmp_path, caplog):
     out = tmp_path / "run.nc"
     interrupt(out, ["sweep"])
@@ -227,6 +228,7 @@ def with_everything():
     names = {"state_names": ["río", "b", "c", ""], "action_names": ["left", "right", "stay"]}
     policies = {"behaviour": plain.behaviour, "target": np.eye(3)[[0, 1, 0, 2]]}
     more = {"start": [0.5, 0.5, 0, 0], "terminal": [0, 0, 1, 0], "features": plain.features}
+    more |= {"theta0": [1, 2, 3], "random_rewards": [[0, 0, 1, 0.5, 0], [0, 0, 1, 0.5, 2]]}
     return make_mdp(plain.transition, np.ones((4, 3)) * [[1], [2], [0], [3]], **names, **policies, **more)
 
 
@@ -257,6 +259,7 @@ def assert_same_mdps(actual, expected):
             np.testing.assert_array_equal(one[name], other[name], strict=True)
 
 
+@pytest.mark.slow
 def test_a_results_mdps_come_unpadded_in_the_order_of_the_grid(uneven, tmp_path):
     alone = [
         mdp_arrays(plan("td", mdp=source, mdp_seed=seed, **SMALL).cells[0].model.mdp)
@@ -271,12 +274,13 @@ def test_a_results_mdps_come_unpadded_in_the_order_of_the_grid(uneven, tmp_path)
 
 def test_a_result_holds_all_that_defines_an_mdp(uneven):
     given = with_everything()
-    rebuilt = make_mdp(**stored_mdp(uneven.isel(mdp=1, mdp_seed=0)))
+    rebuilt = load_mdp(stored_mdp(uneven.isel(mdp=1, mdp_seed=0)))
     for name in {field.name for field in fields(MDP)} - {"gamma"}:  # which is a setting
         assert getattr(given, name) is not None, f"Add {name} to with_everything."
         np.testing.assert_array_equal(getattr(rebuilt, name), getattr(given, name), err_msg=name)
 
 
+@pytest.mark.slow
 def test_a_rules_own_target_is_not_taken_for_the_mdps(tmp_path):
     result = run(replace(STILL, errors=lambda task, params: {"target": params["x"]}), **UNEVEN | {"mdp": GARNETS})
     assert ["target" in mdp for mdp in stored_mdps(result)] == [False] * 4
@@ -311,6 +315,7 @@ def test_an_experiments_mdps_are_not_padded_in_a_file(other, uneven, tmp_path):
     assert len(moves) == 8 and not any(one.isnull().any() for one in moves)
 
 
+@pytest.mark.slow
 def test_mdps_of_one_size_are_stacked_if_a_file_can_hold_that(tmp_path, monkeypatch):
     settings = SMALL | {"mdp": "garnet:9,2,2", "mdp_seed": [1, 2]}
     result = run(STILL, out=tmp_path / "stacked.nc", **settings)
@@ -342,6 +347,7 @@ def test_a_runs_variable_is_counted_as_padded_along_every_axis(monkeypatch):
         run(table, **SMALL | {"mdp": ["garnet:20,2,2", "garnet:2,20,2"], "seeds": 100})
 
 
+@pytest.mark.slow
 def test_the_padding_of_mdps_is_counted_against_the_memory(monkeypatch):
     one_large = plan("td", mdp=["garnet:100,2,2", *(f"garnet:{states},2,2" for states in range(3, 12))], **SMALL)
     padded = 10 * 2 * (8 * 100 * 2 * 100)  # transitions and rewards

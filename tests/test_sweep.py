@@ -61,6 +61,7 @@ def test_strata_match_every_step():
     np.testing.assert_array_equal(some["final_theta"], every["final_theta"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gq", "ac"])
 def test_a_seed_does_not_depend_on_the_others(family):
     few, many = (run(family, horizons=[300, 700], seeds=seeds, dtype="float64") for seeds in (3, 29))
@@ -68,6 +69,7 @@ def test_a_seed_does_not_depend_on_the_others(family):
     assert len(np.unique(many["final_value"][..., 0, :])) == 29
 
 
+@pytest.mark.slow
 def test_a_width_does_not_depend_on_the_others():
     options = {"horizons": 500, "seeds": 2, "dtype": "float64"}
     assert_same(run("ac", widths=64, **options), run("ac", widths=[5, 64, 128, "inf"], **options).sel(width=[64]))
@@ -80,6 +82,7 @@ def test_listed_settings_become_dimensions():
     np.testing.assert_allclose(swept["grad_norm_sq"].sel(sigma=3, alpha=0.5), alone["grad_norm_sq"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gq", "ac"])
 def test_both_precisions_agree(family):
     single, double = (run(family, horizons=300, seeds=8, dtype=dtype) for dtype in ("float32", "float64"))
@@ -87,6 +90,7 @@ def test_both_precisions_agree(family):
     assert (single["final_theta"] != double["final_theta"]).any() and not jax.config.jax_enable_x64
 
 
+@pytest.mark.slow
 def test_runs_side_by_side_equal_runs_alone(monkeypatch):
     """An accelerator vmaps actor-critic, where a CPU does not."""
     options = {"horizons": 300, "seeds": 2, "widths": [9, 128], "radius": [1, 30], "dtype": "float64"}
@@ -95,6 +99,7 @@ def test_runs_side_by_side_equal_runs_alone(monkeypatch):
     assert_same(alone, run("ac", **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "options"),
     [
@@ -116,6 +121,7 @@ def test_runs_on_the_last_axis_equal_runs_alone(monkeypatch, rule, options):
     assert (found[1]["projected_share"] > 0).any() == ("radius" in options)
 
 
+@pytest.mark.slow
 def test_mean_runs_that_solve_side_by_side_equal_runs_alone(x64):
     options = {"sampling": "mean", "widths": 8, "depth": 1, "horizons": 20, "dtype": "float64"}
     mesh = devices.all_devices()
@@ -134,6 +140,7 @@ def test_a_trace_holds_each_operation_once_but_every_effect():
     assert traced.results[0] == traced.results[1] != traced.results[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gq", "ac"])
 def test_new_numbers_compile_nothing(family, caplog):
     run(family, horizons=300, seeds=8, radius=30)
@@ -144,6 +151,7 @@ def test_new_numbers_compile_nothing(family, caplog):
     assert "Compiling" in caplog.text, "a new shape does compile, and that is seen"
 
 
+@pytest.mark.slow
 def test_a_mid_sized_mdp_is_measured_and_predicted():
     """Large batches of solves can deadlock jaxlib, so this runs apart, under a limit."""
     code = """import ac_gq_jax as a
@@ -159,6 +167,7 @@ def test_widths_share_a_program_only_when_that_is_cheaper():
     assert padded_sizes([8, 16, 1024], lambda m: 1e5 * m**2) == {8: 16, 16: 16, 1024: 1024}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
 @pytest.mark.parametrize("family", ["gq", "ac"])
 def test_an_interrupted_run_goes_on_to_the_same_bits(family, failure, tmp_path, monkeypatch):
@@ -185,6 +194,7 @@ def test_an_interrupted_run_goes_on_to_the_same_bits(family, failure, tmp_path, 
     assert [path.name for path in tmp_path.iterdir()] == ["run.nc"]
 
 
+@pytest.mark.slow
 def test_a_finished_result_is_kept_and_can_be_run_again(tmp_path):
     out, options = (
         tmp_path / "run.nc",
@@ -206,6 +216,7 @@ def test_cases_survive_a_file(tmp_path):
         xr.testing.assert_identical(case, cases[label])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", range(1, results.FORMAT_VERSION + 1))
 def test_results_of_every_format_version_open(version, tmp_path):
     folder = shutil.copytree(ROOT / f"tests/stored/version-{version}", tmp_path / "stored")
@@ -226,6 +237,7 @@ def test_results_of_every_format_version_open(version, tmp_path):
             )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize(
     ("family", "options"),
@@ -249,6 +261,7 @@ def test_sweeps_lower_for_accelerators(family, options, platform, x64):
     assert not re.search(r"(multiply|dot_general).*f64", text), "a TPU has no float64"
 
 
+@pytest.mark.slow
 def test_epsilon_is_solved_on_the_host_in_full_precision(monkeypatch):
     seen = []
 

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike
 from ac_gq_jax.actor_critic.actor import Actor, Theta
 from ac_gq_jax.actor_critic.actor import policy as policy_of
 from ac_gq_jax.jax_tools.projection import squared_norm
+from ac_gq_jax.mdp.episodes import first_states
 from ac_gq_jax.mdp.exact import Table, occupancy, q_values, state_values, stationary_law
 from ac_gq_jax.mdp.model import MDP
 from ac_gq_jax.mdp.precision import in_float64
@@ -29,11 +30,17 @@ def d_norm_sq(mdp: MDP, policy: Table, f: Table) -> Array:
 
 @in_float64
 def dirichlet_norm_sq(mdp: MDP, policy: Table, f: Table) -> Array:
-    """Return ‖f‖²_Dir, half the mean squared change of f over one step (Eq 11)."""
-    law = stationary_law(mdp, policy)
+    """Return ‖f‖²_Dir, half the mean squared change of f over one step (Eq 11).
+
+    In episodes f is 0 at a terminal state, and the jump from there to the next start counts as a change too. That
+    keeps N(f) = fᵀD(I − γP)f, on which gradient splitting rests.
+    """
+    law, f = stationary_law(mdp, policy), f * ~mdp.terminal[:, None]
+    ending = jnp.sum(law * jnp.sum(mdp.transition * mdp.terminal, -1))
+    jump = ending * first_states(mdp) @ jnp.sum(policy * f**2, -1)
     f = f - jnp.sum(law * f)  # a constant changes nothing, but its square would drown the changes
     squared_change = next_mean(mdp, policy, f**2) - 2 * f * next_mean(mdp, policy, f) + f**2
-    return jnp.sum(law * squared_change) / 2
+    return (jnp.sum(law * squared_change) + jump) / 2
 
 
 @in_float64

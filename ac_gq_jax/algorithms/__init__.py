@@ -39,6 +39,8 @@ def get_rule(name: str) -> "Rule":
     """
     from ac_gq_jax.core.rule import Rule  # only here: it imports JAX
 
+    if not isinstance(name, str | Path):
+        raise InputError(f"get_rule takes a rule's name, and not a {type(name).__name__}.")
     if name in (known := built_in()):
         return import_module(f"{__name__}.{known[name].stem}").RULE
     path, _, variable = str(name).rpartition(":")

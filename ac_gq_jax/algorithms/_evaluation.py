@@ -5,12 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ac_gq_jax.algorithms._linear import require_covariance
+from ac_gq_jax.algorithms._linear import is_traced, require_covariance
 from ac_gq_jax.core.rule import Sample, Task
+from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.exact import q_values, require_values
 from ac_gq_jax.mdp.precision import compiled
-from ac_gq_jax.mdp.targets import evaluated_policy, solve_td, visit_shares
+from ac_gq_jax.mdp.targets import evaluated_policy, has_state_features, learning_shares, live_pairs, solve_td
 
+VISITED = 1e-30  # a rarer state's share of visits may have lost the ratios between its actions
 _q_values = compiled(q_values)  # one program compiles sooner than its many operations
 
 
@@ -19,11 +21,12 @@ class Evaluation(NamedTuple):
 
     mean_phi: Array | None  # by state, under the target policy
     shares: Array
-    q: Array
+    values: Array  # by pair: Q, or V for features of the state alone
     a: Array  # the MSPBE is ‖b − Aθ‖²
     b: Array
     fixed_point: Array
     moving: Array  # projects onto the directions that A acts on
+    ratio: Array | None  # ρ by pair, where state values are learnt off-policy
     fading: Array | None = None  # of a trace, by pair
     omega_star: tuple[Array, Array] | None = None  # at θ = 0, and its Jacobian in θ
 
@@ -35,8 +38,31 @@ def solve(task: Task, trace: float = 0.0) -> Evaluation:
     require_values(mdp, evaluated_policy(mdp), task.gamma)
     td = solve_td(mdp, task.gamma, trace, task.law)
     mean_phi = None if mdp.target is None else (mdp.target[..., None] * task.features).sum(1)
-    q = _q_values(mdp, evaluated_policy(mdp), task.gamma)
-    return Evaluation(mean_phi, visit_shares(mdp, task.law), q, td.a, td.b, td.fixed_point, td.moving)
+    q, of_states = _q_values(mdp, evaluated_policy(mdp), task.gamma), has_state_features(mdp)
+    values = jnp.where(of_states, (evaluated_policy(mdp) * q).sum(-1, keepdims=True), q)
+    ratio = None
+    if is_traced(task) or of_states:
+        ratio = jnp.where(of_states, importance_ratios(task, "its state values cannot be learnt"), 1)
+    shares = learning_shares(mdp, task.law)
+    return Evaluation(mean_phi, shares, values, td.a, td.b, td.fixed_point, td.moving, ratio)
+
+
+def importance_ratios(task: Task, consequence: str, *, refuse: bool = True) -> Array:
+    """Return ρ, the target's chance of each action over the chance that it is sampled. Traced, a refusal is NaN."""
+    mdp, visits = task.mdp, task.law.sum(-1, keepdims=True)
+    sampled = jnp.where(visits > VISITED, task.law / jnp.maximum(visits, VISITED), mdp.behaviour)
+    missed = (evaluated_policy(mdp) > 0) & (sampled == 0) & live_pairs(mdp)
+    if refuse and not is_traced(task) and missed.any():
+        raise InputError(
+            f"The target policy takes an action that the behaviour never does, so {consequence}. Give that action "
+            "some probability in `behaviour`."
+        )
+    return jnp.where(missed.any(), jnp.nan, evaluated_policy(mdp) / jnp.where(sampled > 0, sampled, 1))
+
+
+def weighted(task: Task, sample: Sample, size: Array) -> Array:
+    """Return ρ·size. For action values ρ is 1: the sampled action is part of what is evaluated."""
+    return size if task.solved.ratio is None else task.solved.ratio[sample.state, sample.action] * size
 
 
 def td_error(task: Task, theta: Array, sample: Sample) -> Array:
@@ -58,5 +84,5 @@ def distances(task: Task, theta: Array) -> dict[str, Array]:
     return {
         "distance_sq": solved.moving @ theta - solved.fixed_point,
         "mspbe": solved.b - solved.a @ theta,
-        "value_error": jnp.sqrt(solved.shares) * (task.features @ theta - solved.q),
+        "value_error": jnp.sqrt(solved.shares) * (task.features @ theta - solved.values),
     }

@@ -1,11 +1,11 @@
-"""What the gradient-TD rules share. Their fast weights ω track (C + ridge·I)⁻¹E[δφ]."""
+"""What the gradient-TD rules share. Their fast weights ω track (C + ridge·I)⁻¹E[ρδφ]."""
 
 from collections.abc import Callable
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ac_gq_jax.algorithms._evaluation import Evaluation, distances, sample_features, solve, td_error
+from ac_gq_jax.algorithms._evaluation import Evaluation, distances, sample_features, solve, td_error, weighted
 from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta
 from ac_gq_jax.core.general_settings import half_decades
 from ac_gq_jax.core.rule import Params, Rule, Sample, Task
@@ -13,7 +13,7 @@ from ac_gq_jax.core.settings import Setting, Values
 from ac_gq_jax.mdp.span import least_squares
 from ac_gq_jax.mdp.targets import live_pairs, td_errors
 
-# (δ, ωᵀφ, φ, γφ′) -> the direction of θ
+# (ρδ, ρωᵀφ, φ, γφ′) -> the direction of θ
 Direction = Callable[[Array, Array, Array, Array], Array]
 
 
@@ -48,11 +48,11 @@ def gradient_td(direction: Direction, **settings: Setting) -> Rule:
 
     def update(task: Task, params: Params, sample: Sample) -> Params:
         delta, (phi, next_phi) = td_error(task, params["theta"], sample), sample_features(task, sample)
-        tracked = phi @ params["omega"]
+        delta, tracked = weighted(task, sample, delta), phi @ params["omega"]
         omega = along(delta - tracked, phi)
         if "ridge" in task.settings:
             omega -= task.settings["ridge"] * live_pairs(task.mdp)[sample.state, sample.action].sum() * params["omega"]
-        return {"theta": direction(delta, tracked, phi, task.gamma * next_phi), "omega": omega}
+        return {"theta": direction(delta, weighted(task, sample, tracked), phi, task.gamma * next_phi), "omega": omega}
 
     return Rule(
         prepare=prepare,

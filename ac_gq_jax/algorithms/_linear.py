@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from ac_gq_jax.core.parsers import number, several
 from ac_gq_jax.core.rule import Task
 from ac_gq_jax.core.settings import Setting, Values
 from ac_gq_jax.errors import InputError
@@ -10,11 +11,24 @@ from ac_gq_jax.mdp.limits import require_entries
 from ac_gq_jax.mdp.precision import has_tracer
 from ac_gq_jax.mdp.span import rank
 
-THETA0 = Setting(0.0, "every entry of θ₀")
+
+def theta0_setting(default: float) -> Setting:
+    return Setting(
+        lambda cell: None if cell["has_theta0"] else default,
+        f"every entry of θ₀ (default: the MDP's own θ₀, else {default:g})",
+        parse=several(number()),
+        dimension="theta0",
+        role="run",
+    )
+
+
+THETA0 = theta0_setting(0.0)
 
 
 def first_theta(task: Task) -> Array:
-    return jnp.full(task.features.shape[-1], task.settings["theta0"])
+    """A setting of None, which a run holds as NaN, stands for the MDP's own."""
+    given = jnp.full(task.features.shape[-1], task.settings["theta0"])
+    return given if task.mdp.theta0 is None else jnp.where(jnp.isnan(given), task.mdp.theta0, given)
 
 
 def is_traced(task: Task) -> bool:

@@ -18,7 +18,7 @@ from ac_gq_jax.algorithms.neural.diagnostics import diagnostics
 from ac_gq_jax.algorithms.neural.fast_path import fast_path
 from ac_gq_jax.algorithms.neural.infinite_width import theory
 from ac_gq_jax.algorithms.neural.review import AXES, CAVEATS, review
-from ac_gq_jax.algorithms.neural.sampler import Observation, make_sampler, split_key
+from ac_gq_jax.algorithms.neural.sampler import Observation, actor_discount, make_sampler, split_key
 from ac_gq_jax.core.rule import Params, Rule, Task
 from ac_gq_jax.core.settings import Values
 
@@ -33,7 +33,7 @@ def start(task: Task, key: Array) -> Params:
 def actor_gain(task: Task) -> Array:
     """The actor moves at the last of every `inner_steps` steps of the critic. It descends if rewards are costs."""
     sign = -1 if task.settings["objective"] == "cost" else 1
-    return jnp.where(task.tick.completes, sign / (1 - task.gamma), 0)
+    return jnp.where(task.tick.completes, sign / (1 - actor_discount(task.gamma)), 0)
 
 
 def update(task: Task, params: Params, sample: Observation) -> Params:
@@ -42,9 +42,9 @@ def update(task: Task, params: Params, sample: Observation) -> Params:
 
 
 def mean(task: Task, params: Params) -> Params:
-    actor, theta = task.solved.actor, params["theta"]
-    along = mean_actor_direction(task.mdp, actor, theta, critics.table(task, params), task.gamma)
-    gain = actor_gain(task) * (1 - task.gamma)  # the occupancy sums to 1/(1 − γ)
+    actor, theta, gamma = task.solved.actor, params["theta"], actor_discount(task.gamma)
+    along = mean_actor_direction(task.mdp, actor, theta, critics.table(task, params), gamma)
+    gain = actor_gain(task) * (1 - gamma)  # the occupancy sums to 1/(1 − γ)
     return {"theta": optax.tree.scale(gain, along)} | critics.mean(task, params, policy(actor, theta))
 
 
@@ -63,7 +63,7 @@ def rate(settings: Values) -> dict[str, float | None]:
 
 
 RULE = Rule(
-    prepare=critics.prepare,
+    prepare=critics.prepare_with_actor,
     start=start,
     sampler=make_sampler,
     update=update,

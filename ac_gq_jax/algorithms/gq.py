@@ -4,16 +4,16 @@ With steps T^−a and T^−b, the mean of ‖∇J‖² over T steps falls as T^�
 (Theorem 1). The tracking error falls as T^−min(1−b, b) (Lemma 5).
 """
 
+from dataclasses import replace
 from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array
 from xarray import DataArray, Dataset
 
-from ac_gq_jax.algorithms._linear import THETA0, first_theta, is_traced, require_covariance, require_full_rank
+from ac_gq_jax.algorithms._linear import first_theta, is_traced, require_covariance, require_full_rank, theta0_setting
 from ac_gq_jax.core.general_settings import ONE_SAMPLE_CONSTANT_STEPS, half_decades
 from ac_gq_jax.core.parsers import number
 from ac_gq_jax.core.rule import Diagnostic, Diagnostics, Params, Rule, Sample, Task
@@ -22,16 +22,15 @@ from ac_gq_jax.greedy_gq.equations import Problem, Weights, direction, stationar
 from ac_gq_jax.greedy_gq.exact import mean_direction, objective, objective_gradient, omega_star
 from ac_gq_jax.jax_tools.projection import project
 from ac_gq_jax.mdp.exact import state_values
-from ac_gq_jax.mdp.targets import live_pairs, visit_shares
 
 
 def prepare(task: Task) -> Problem:
-    """In episodes the means are over the pairs that learn, and a feature of terminal states alone plays no part."""
+    """A feature of terminal states alone plays no part."""
     require_covariance(task)
     phi, unused = task.features, ~task.features.any((0, 1)) & task.mdp.terminal.any()
     if not is_traced(task):
         require_full_rank(phi[..., ~unused], task.law, "so C is singular (Assumption 1)")
-    covariance, *moments = stationary_moments(task.mdp, visit_shares(task.mdp, task.law), phi)
+    covariance, *moments = stationary_moments(task.mdp, task.law, phi)
     return Problem(
         phi, task.mdp.available, task.gamma, 0 * task.gamma, covariance + np.eye(len(unused)) * unused, *moments
     )
@@ -58,8 +57,7 @@ def update(task: Task, params: Params, sample: Sample) -> Params:
 
 
 def mean(task: Task, params: Params) -> Params:
-    share = jnp.sum(task.law * live_pairs(task.mdp))
-    return optax.tree.scale(share, mean_direction(*unpack(task, params))._asdict()) | random_output(task, params)
+    return mean_direction(*unpack(task, params))._asdict() | random_output(task, params)
 
 
 def project_each(task: Task, params: Params, radius: Array) -> Params:
@@ -126,7 +124,7 @@ RULE = Rule(
     settings={
         **ONE_SAMPLE_CONSTANT_STEPS,
         "sigma": Setting(1.0, "the target policy is softmax(σθᵀφ)", low=0),
-        "theta0": Setting(1.0, THETA0.help, parse=number(), role="run"),
+        "theta0": replace(theta0_setting(1.0), parse=number(), dimension=None),
         "iterates": Setting(False, "also store θ and ω at each record"),
     },
     defaults={"horizons": half_decades(3, 6)},

@@ -22,12 +22,12 @@ from ac_gq_jax.algorithms.neural.sampler import split_key
 from ac_gq_jax.core.general_settings import half_decades
 from ac_gq_jax.core.rule import Params, Rule, Sample, Task
 from ac_gq_jax.core.settings import Setting, Values
-from ac_gq_jax.mdp.targets import optimality_gap
+from ac_gq_jax.mdp.targets import live_pairs, optimality_gap
 
 
 def log_policy(task: Task, theta: Array) -> Array:
-    available = task.mdp.available
-    return jnp.where(available, jax.nn.log_softmax(theta, where=available), 0)
+    """A terminal state has no choice, and so no entropy."""
+    return jnp.where(live_pairs(task.mdp), jax.nn.log_softmax(theta, where=task.mdp.available), 0)
 
 
 def start(task: Task, key: Array) -> Params:
@@ -50,11 +50,10 @@ def errors(task: Task, view: Params) -> dict[str, Array]:
     """The gap is that of the MDP's own rewards. The critic aims at the values with entropy."""
     mdp, table = task.mdp, policy(task.solved.actor, view["theta"])
     bonus = -task.gamma * task.settings["entropy"] * jnp.sum(table * log_policy(task, view["theta"]), -1)
+    soft = replace(mdp, reward=mdp.reward + bonus * ~mdp.terminal[:, None, None])
     return {
         "optimality_gap": optimality_gap(mdp, table, task.gamma),
-        "delta_q": critic_error(
-            replace(mdp, reward=mdp.reward + bonus), table, view["q"].reshape(table.shape), task.gamma
-        ),
+        "delta_q": critic_error(soft, table, view["q"].reshape(table.shape), task.gamma),
     }
 
 
@@ -64,7 +63,7 @@ def rate(settings: Values) -> dict[str, float | None]:
 
 
 RULE = Rule(
-    prepare=critics.prepare,
+    prepare=critics.prepare_with_actor,
     start=start,
     policy=lambda task, params, state: jax.nn.softmax(params["theta"][state], where=task.mdp.available[state]),
     update=update,

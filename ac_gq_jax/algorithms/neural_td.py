@@ -11,9 +11,12 @@ import numpy as np
 from ac_gq_jax.algorithms.ac import RULE as ACTOR_CRITIC
 from ac_gq_jax.algorithms.neural import critics as critics
 from ac_gq_jax.algorithms.neural import settings as neural
+from ac_gq_jax.algorithms.neural.fast_path import fast_path
+from ac_gq_jax.algorithms.neural.infinite_width import theory
 from ac_gq_jax.core.general_settings import GENERAL_SETTINGS
 from ac_gq_jax.core.rule import Task
 from ac_gq_jax.core.settings import Setting, Values
+from ac_gq_jax.mdp.exact import require_values
 
 STILL_ACTOR = {
     **neural.SOFTMAX_TABLE,
@@ -25,6 +28,7 @@ STILL_ACTOR = {
 
 def prepare(task: Task) -> critics.Solved:
     """The actor's logits are those of the behaviour policy."""
+    require_values(task.mdp, task.mdp.behaviour, task.gamma)
     solved = critics.prepare(task)
     return solved._replace(actor=replace(solved.actor, initial=np.log(np.maximum(task.mdp.behaviour, 1e-30))))
 
@@ -33,4 +37,12 @@ def rate(settings: Values) -> float | None:
     return -0.5 if settings["beta_power"] == 0.5 and settings["sampling"] != "mean" else None
 
 
-RULE = replace(ACTOR_CRITIC, prepare=prepare, residuals=None, rate=rate, settings=neural.SETTINGS | STILL_ACTOR)
+RULE = replace(
+    ACTOR_CRITIC,
+    prepare=prepare,
+    residuals=None,
+    rate=rate,
+    settings=neural.SETTINGS | STILL_ACTOR,
+    _fast_path=fast_path,
+    _theory=theory,
+)

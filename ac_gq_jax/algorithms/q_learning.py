@@ -27,7 +27,7 @@ def update(task: Task, params: Params, sample: Sample) -> Params:
 def errors(task: Task, params: Params) -> dict[str, Array]:
     q, q_star = task.features @ params["theta"], task.solved
     gap = optimality_gap(task.mdp, greedy_policy(task.mdp, q), task.gamma, q_star=q_star)
-    return {"sup_error": jnp.abs(q - q_star).max(), "optimality_gap": gap}
+    return {"sup_error": jnp.abs(q - q_star).max(where=task.mdp.available, initial=0), "optimality_gap": gap}
 
 
 def rate(settings: Values) -> dict[str, float | None]:
@@ -38,7 +38,7 @@ def rate(settings: Values) -> dict[str, float | None]:
 
 
 def alpha_power(settings: Values) -> float:
-    return 0.0 if settings["alpha_decay"] or settings["schedule"] == "rescaled" else 0.5
+    return 0.0 if settings["schedule"] == "rescaled" else 0.5 * (settings["alpha_decay"] == 0)
 
 
 RULE = Rule(

@@ -7,25 +7,29 @@ steps 1/t^p, the running mean of θ reaches 1/T (Polyak and Juditsky, 1992). Off
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ac_gq_jax.algorithms._evaluation import Evaluation, distances, sample_features, solve, td_error
+from ac_gq_jax.algorithms._evaluation import (
+    Evaluation,
+    distances,
+    importance_ratios,
+    sample_features,
+    solve,
+    td_error,
+    weighted,
+)
 from ac_gq_jax.algorithms._linear import THETA0, along, contraction_rate, first_theta, start_rate, step_power
 from ac_gq_jax.core.general_settings import half_decades
 from ac_gq_jax.core.rule import Params, Rule, Sample, Task
 from ac_gq_jax.core.settings import Setting, Values
-from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.precision import has_tracer
-from ac_gq_jax.mdp.targets import evaluated_policy, live_pairs
+from ac_gq_jax.mdp.targets import live_pairs
 
 
 def prepare(task: Task) -> Evaluation:
-    """A trace fades by γλ times the importance ratio. That is 0 in a terminal state, after the last reward."""
+    """A trace fades by γλ times the importance ratio. That is 0 between episodes, after the last reward."""
     mdp, trace = task.mdp, task.settings["trace"]
     if not has_tracer(trace) and trace == 0:
         return solve(task)
-    uncovered = ((evaluated_policy(mdp) > 0) & (mdp.behaviour == 0)).any() & (trace > 0)
-    if not has_tracer(uncovered) and uncovered:
-        raise InputError("The target policy takes an action that the behaviour never does, so --trace must be 0.")
-    ratio = jnp.where(uncovered, jnp.nan, evaluated_policy(mdp) / jnp.where(mdp.behaviour > 0, mdp.behaviour, 1))
+    ratio = jnp.where(trace > 0, importance_ratios(task, "--trace must be 0", refuse=not has_tracer(trace)), 0)
     return solve(task, trace)._replace(fading=task.gamma * trace * ratio * live_pairs(mdp))
 
 
@@ -36,14 +40,15 @@ def start(task: Task, key: Array) -> Params:
 
 
 def update(task: Task, params: Params, sample: Sample) -> Params:
-    """Return θ's direction, which is δφ in TD(0), and the new trace and running mean."""
+    """Return θ's direction, which is ρδφ in TD(0), and the new trace and running mean."""
     theta, trace, mean = params["theta"], params["trace"], params["mean"]
     delta, (phi, _) = td_error(task, theta, sample), sample_features(task, sample)
     if trace is not None:
-        phi = trace = task.solved.fading[sample.state, sample.action] * trace + phi
+        trace = task.solved.fading[sample.state, sample.action] * trace + weighted(task, sample, phi)
     if mean is not None:
-        mean = mean + (theta - mean) / (task.step + 1)
-    return {"theta": along(delta, phi), "trace": trace, "mean": mean}
+        mean = jnp.where(task.between_episodes, mean, mean + (theta - mean) / (task.step + 1))
+    direction = along(weighted(task, sample, delta), phi) if trace is None else along(delta, trace)
+    return {"theta": direction, "trace": trace, "mean": mean}
 
 
 def output(task: Task, params: Params) -> Params:

@@ -16,7 +16,9 @@ from ac_gq_jax.core.settings import flag, parse_settings
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp import MDP, garnet, make_features
 from ac_gq_jax.mdp.chain import closed_classes, moves, period
+from ac_gq_jax.mdp.continuing import reached_part
 from ac_gq_jax.mdp.model import ROUNDING, check_gamma
+from ac_gq_jax.mdp.outcomes import largest_reward
 
 TOO_SLOW = "the chain mixes too slowly to measure"
 
@@ -46,7 +48,7 @@ class Scenario:
     @cached_property
     def r_max(self) -> float:
         """The largest reward that can occur, in size."""
-        return float(np.abs(self.mdp.reward[self.mdp.transition > 0]).max())
+        return largest_reward(self.mdp)
 
     @cached_property
     def feature_norm(self) -> float:
@@ -74,10 +76,11 @@ def scenarios(settings: Mapping[str, Any]) -> dict[str, Scenario]:
         if given := [name for name, value in settings.items() if value is not None]:
             raise InputError(f"{flag(given[0])} describes the MDP of --mdp, and there is none.")
         return _defaults()
-    model = make_model(parsed["mdp"], parsed)
+    model = make_model(parsed["mdp"], parsed | {"episodic": False})  # neither paper has episodes
     for note in model.notes:
         logging.getLogger("ac_gq_jax").warning("%s", note)
-    own = Scenario(name="your MDP", mdp=model.mdp, gamma=model.gamma, radius=parsed["radius"], sigma=parsed["sigma"])
+    mdp = reached_part(model.mdp)
+    own = Scenario(name="your MDP", mdp=mdp, gamma=model.gamma, radius=parsed["radius"], sigma=parsed["sigma"])
     return {"gq": own, "ac": own}
 
 

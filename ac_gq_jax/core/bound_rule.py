@@ -14,7 +14,7 @@ from ac_gq_jax.core.rule import Diagnostics, Numbers, Params, Rule, Sample, Task
 from ac_gq_jax.jax_tools.jaxprs import trace
 from ac_gq_jax.jax_tools.projection import project, reaches_sphere, squared_norm
 from ac_gq_jax.jax_tools.pytrees import STATIC
-from ac_gq_jax.jax_tools.streams import counted_key
+from ac_gq_jax.jax_tools.streams import counted_key, fold_in
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,9 @@ class BoundRule:
         now = self.rule.clock.at(settings, jnp.asarray(tick, int), word)
         fresh = counted_key(key, now.number) if key is not None and self.program.random else None
         step = now.updates.astype(self.shared.gamma.dtype)
-        return self.shared._replace(settings=settings, step=step, horizon=numbers["horizon"], tick=now, key=fresh)
+        return self.shared._replace(
+            settings=settings, step=step, horizon=numbers["horizon"], tick=now, key=fresh, between_episodes=False
+        )
 
     def stepped(self, params: Params) -> Params:
         return {name: entry for name, entry in params.items() if name not in self.rule.memory}
@@ -89,6 +91,21 @@ class BoundRule:
 
     def update(self, task: Task, params: Params, sample: Sample) -> Params:
         return like(params, self.rule.update(task, params, sample))
+
+    def between_episodes(self, task: Task, params: Params, last_state: Array | None, sample: Sample) -> Params:
+        """Return the params that a sample meets. If `last_state` ended an episode, `update` renews the memory."""
+        if last_state is None or not self.rule.memory:
+            return params
+        key = None if task.key is None else fold_in(task.key, 1)
+        task = task._replace(between_episodes=True, tick=task.tick._replace(completes=False), key=key)
+        action = task.mdp.behaviour.argmax(-1).astype(sample.action.dtype)[last_state]
+        renewed = self.update(task, params, Sample(last_state, action, jnp.zeros_like(sample.reward), *sample[:2]))
+        ended = task.mdp.terminal[last_state]
+
+        def chosen(new: Array, old: Array) -> Array:
+            return old if new is old else jnp.where(ended, new, old)
+
+        return params | {name: jax.tree.map(chosen, renewed[name], params[name]) for name in self.rule.memory}
 
     def step_sizes(self, numbers: Numbers, step: Any, params: Params) -> Params:
         """Return the step size of each stepped entry. The numbers hold a decay only if it is not 0."""

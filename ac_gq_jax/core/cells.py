@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from ac_gq_jax.core.bound_rule import BoundRule, Program
-from ac_gq_jax.core.general_settings import FALLBACKS, GENERAL_SETTINGS, MAX_RUNS, worded
+from ac_gq_jax.core.general_settings import FALLBACKS, GENERAL_SETTINGS, IN_MEMORY, MAX_RUNS, worded
 from ac_gq_jax.core.inspection import inspect
 from ac_gq_jax.core.models import Model, label, make_models
 from ac_gq_jax.core.preparing import prepare
@@ -136,7 +136,7 @@ def bind_cells(rule: Rule, code: str | None, given: list[Values], models: list[M
     programs: dict[Any, Program] = {}
     cells = []
     for unresolved, model in zip(given, models, strict=True):
-        settings = resolved(unresolved | {"gamma": model.gamma}, {"states": model.mdp.states, "listed": listed})
+        settings = resolved(unresolved | {"gamma": model.gamma}, model.facts() | {"listed": listed})
         own, job, static = ({k: settings[k] for k in roles if roles[k] == role} for role in ("run", "job", "static"))
         numbers: Any = {name: np.float64(value) for name, value in run_numbers(settings, own).items()}
         numbers["horizon"] = np.int64(settings["horizon"])
@@ -173,7 +173,7 @@ def run_numbers(settings: Values, own: Values) -> Numbers:
 
 def _by_label(sources: tuple) -> dict[str, Any]:
     labels = [label(source) for source in sources]
-    labels = [f"#{i}" if text == "in memory" and len(labels) > 1 else text for i, text in enumerate(labels)]
+    labels = [f"#{i}" if text == IN_MEMORY and len(labels) > 1 else text for i, text in enumerate(labels)]
     if len(set(labels)) < len(labels):
         raise InputError("--mdp needs no MDP twice.")
     return dict(zip(labels, sources, strict=True))
@@ -181,7 +181,7 @@ def _by_label(sources: tuple) -> dict[str, Any]:
 
 def _task(model: Model, traced: Values) -> Task:
     # Names are static in a pytree, and would make two MDPs of one size compile apart.
-    mdp = replace(model.mdp, state_names=None, action_names=None)
+    mdp = replace(model.sampled, state_names=None, action_names=None)
     settings = {name: np.float64(value) for name, value in traced.items() if value is not None}
     rest: Any = np.float64(model.gamma), model.law, settings, np.float64(0)
     return Task(mdp, mdp.features * live_pairs(mdp)[..., None] if model.masked else mdp.features, *rest)

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ac_gq_jax.core.parsers import choice, count, interval, number, several, switch
@@ -14,6 +14,7 @@ MAX_PREDICTED_HORIZON = 10**15
 MAX_RUNS = 10**6
 HELD_UP = 0.01  # a projection that acts on this share of updates shapes the errors
 SAMPLINGS = ("markov", "iid", "synchronous", "mean")
+IN_MEMORY = "in memory"  # what a result calls an MDP or features that have no name
 FALLBACKS = {"gamma": 0.95, "features": "gaussian:5"}
 
 sizes, powers = several(number(0)), several(number(0, 2))
@@ -41,17 +42,29 @@ def mdp_list(given: Any) -> tuple:
     return tuple(given)
 
 
+@dataclass(frozen=True, eq=False)
+class FeatureArray:
+    """Features that are given as an array, which cannot itself be compared with a default."""
+
+    array: Any
+
+
+def features(given: Any) -> str | FeatureArray:
+    """Accept the name of generated features, or an array."""
+    return given if isinstance(given, str | FeatureArray) else FeatureArray(given)
+
+
 def names(given: Any) -> tuple:
     """Accept rules, or their names with commas between them."""
     return several(lambda one: one.strip() if isinstance(one, str) else one)(given)
 
 
 def _power(step: str) -> Callable[[Values], float]:
-    return lambda cell: 0.0 if cell.get(f"{step}_decay") else 0.5
+    return lambda cell: 0.5 * (cell.get(f"{step}_decay", 0) == 0)  # the decay may be traced
 
 
 def _steps(name: str, moves: str) -> dict[str, Setting]:
-    return {name: Setting((1.0,), f"{moves} by {name}·T^−power", parse=sizes, dimension=name, role="run")}
+    return {name: Setting((1.0,), f"{moves} by {name}·T^−power", low=0, parse=sizes, dimension=name, role="run")}
 
 
 MDP = {
@@ -80,12 +93,16 @@ MDP = {
 # How the MDP becomes the endless chain, with features, that the theorems speak of.
 CHAIN = {
     "rescale_rewards": Setting(False, "divide rewards by the largest", parse=switch),
-    "features": Setting(None, "gaussian:N, uniform:N or one-hot (default: the MDP's own, else {features})", parse=str),
+    "features": Setting(
+        None, "gaussian:N, uniform:N or one-hot (default: the MDP's own, else {features})", parse=features
+    ),
 }
 _EVERY_RULE = {
     **MDP,
     **CHAIN,
-    "episodic": Setting(False, "learn the values of one episode; gamma may then be 1", parse=switch),
+    "episodic": Setting(
+        True, "learn the values of one episode; --no-episodic joins the episodes into one chain", parse=switch
+    ),
     "sampling": Setting(
         "markov", "markov, iid, synchronous (every pair at once) or mean (no noise)", parse=choice(*SAMPLINGS)
     ),
@@ -99,17 +116,25 @@ _EVERY_RULE = {
     **_steps("beta", "the fast weights move"),
     **{
         f"{step}_power": Setting(
-            _power(step), "0 is a constant step (default: 0.5)", parse=powers, dimension=f"{step}_power", role="run"
+            _power(step),
+            "0 is a constant step (default: 0.5)",
+            low=0,
+            high=2,
+            parse=powers,
+            dimension=f"{step}_power",
+            role="run",
         )
         for step in ("alpha", "beta")
     },
     "radius": Setting(
-        (math.inf,), "of the projection", parse=several(number(0, infinite=True)), dimension="radius", role="run"
+        (math.inf,), "of the projection", low=0, parse=several(number(0, infinite=True)), dimension="radius", role="run"
     ),
     **{
         f"{step}_decay": Setting(
             (0.0,),
             f"p in {step}/(t+1)^p; above 0, the default --{step}-power is 0",
+            low=0,
+            high=2,
             parse=powers,
             dimension=f"{step}_decay",
             role="run",

@@ -17,7 +17,7 @@ from ac_gq_jax.core import step
 from ac_gq_jax.core.bound_rule import BoundRule
 from ac_gq_jax.core.cells import Cell
 from ac_gq_jax.core.rule import ROLES, Numbers, Params, Sample
-from ac_gq_jax.core.samplers import make_sampler
+from ac_gq_jax.core.sampler_choice import make_sampler
 from ac_gq_jax.core.sampling import BLOCK, Sampler, at_tick
 from ac_gq_jax.core.step import State
 from ac_gq_jax.errors import InputError
@@ -25,7 +25,7 @@ from ac_gq_jax.jax_tools.callbacks import without_prints
 from ac_gq_jax.jax_tools.indexing import Slips, slips
 from ac_gq_jax.jax_tools.runtime import cpu_options
 from ac_gq_jax.mdp.model import MDP
-from ac_gq_jax.mdp.sampling.transitions import all_transitions
+from ac_gq_jax.mdp.sampling.listing import list_samples
 
 TRANSITIONS = 2**12  # tried beside the run. A fixed number, so that MDPs of one shape share a program
 REMEDY = (
@@ -61,7 +61,7 @@ def _check_cells(cells: list[Cell]) -> None:
 def _some_transitions(mdp: MDP, own_policy: bool) -> Sample:
     """Return transitions that can be drawn, spread evenly over them all, each with the last of its next actions."""
     taken = mdp.available if own_policy else mdp.behaviour > 0
-    listed = all_transitions(mdp, next_actions=False)
+    listed = list_samples(mdp, next_actions=False).samples
     possible = np.flatnonzero(taken[listed.state, listed.action])
     chosen = possible[np.linspace(0, len(possible) - 1, TRANSITIONS).round().astype(int)]
     listed = jax.tree.map(lambda column: column[chosen], listed)
@@ -101,7 +101,11 @@ def _checked_tick(
     noise, task = at_tick(state.noise, state.tick), bound.task(state.numbers, state.tick)
     draw = partial(sampler.draw, task, state.params, state.position, noise)
     sample, _ = draw()
-    update = partial(bound.update, step.update_task(bound, sampler, state, noise), state.params, sample)
+    told, last_state = step.update_task(bound, sampler, state, noise), sampler.last_state(state.position)
+
+    def update() -> Params:
+        return bound.update(told, bound.between_episodes(told, state.params, last_state, sample), sample)
+
     found = {"update": slips(update)}
     if bound.rule.sampler:
         found["sampler"] = slips(draw)

@@ -15,8 +15,9 @@ from jaxtyping import Array
 from ac_gq_jax.core import validation
 from ac_gq_jax.core.bound_rule import BoundRule, Program, like
 from ac_gq_jax.core.clock import SINGLE_LOOP
+from ac_gq_jax.core.means import mean_update
 from ac_gq_jax.core.rule import ROLES, Diagnostics, Numbers, Params
-from ac_gq_jax.core.samplers import blank_sample, first_draw, make_law, mean_update, own_sampler
+from ac_gq_jax.core.sampler_choice import blank_sample, first_draw, make_law, own_sampler
 from ac_gq_jax.core.sampling import Law, Sampler, at_tick
 from ac_gq_jax.core.validation import call
 from ac_gq_jax.errors import InputError, NotPredictable
@@ -153,6 +154,8 @@ def _on_task(role: str) -> Callable:
 
     def function(bound: BoundRule, numbers: Numbers, tick: Array, key: Array, *arguments: Any) -> Any:
         task = bound.task(numbers, tick, tick.astype(jnp.uint32), key if role == "update" else None)
+        if role == "update":  # traced, so that one trace stands for both kinds of call
+            task = task._replace(between_episodes=tick < 0)
         if role == "project" and arguments[1] is None:
             arguments = (arguments[0], math.inf)
         return getattr(bound.rule, role)(task, *arguments)

@@ -8,11 +8,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ac_gq_jax.core.general_settings import FALLBACKS
+from ac_gq_jax.core.general_settings import FALLBACKS, IN_MEMORY, FeatureArray
 from ac_gq_jax.core.settings import Values
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.jax_tools.pytrees import fingerprint
-from ac_gq_jax.mdp.continuing import largest_reward, make_continuing
+from ac_gq_jax.mdp.continuing import apply_settings, as_chain, check_chain
 from ac_gq_jax.mdp.exact import behaviour_law
 from ac_gq_jax.mdp.features import feature_count, make_features
 from ac_gq_jax.mdp.io.sources import is_built_in, load_mdp
@@ -24,7 +24,7 @@ from ac_gq_jax.mdp.targets import evaluated_policy
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """The MDP as it is sampled, with its features, and notes on what was changed or assumed."""
+    """The MDP as the settings ask for it, with its features, and notes on what was changed or assumed."""
 
     mdp: MDP
     gamma: float
@@ -32,16 +32,31 @@ class Model:
     chain: bool
     on_policy: bool
 
+    @cached_property
+    def sampled(self) -> MDP:
+        """Return the MDP of a rule's task: an endless chain, unless every pair is sampled at once."""
+        return as_chain(self.mdp) if self.chain else self.mdp
+
     @property
     def masked(self) -> bool:
-        """Say whether pairs are sampled that have nothing to learn."""
-        return not self.chain or bool(self.mdp.terminal.any())
+        """Say whether samples reach pairs that have nothing to learn."""
+        return not self.chain or bool(self.sampled.terminal.any())
+
+    def for_rule(self, on_policy: bool) -> "Model":
+        """Return the same MDP for another rule, which may sample the behaviour where the first does not."""
+        if self.chain and self.on_policy and not on_policy:
+            check_chain(self.mdp, off_policy=True)
+        return self if on_policy == self.on_policy else replace(self, on_policy=on_policy)
+
+    def facts(self) -> Values:
+        """Return what the defaults that are functions may know of the MDP."""
+        return {"states": self.mdp.states, "has_theta0": self.mdp.theta0 is not None}
 
     @cached_property
     def law(self) -> NDArray:
         """Return the law of the pairs that are sampled, or an even one where the behaviour plays no part."""
         if self.chain and not self.on_policy:
-            return behaviour_law(self.mdp)
+            return behaviour_law(self.sampled)
         return self.mdp.available / self.mdp.available.sum()
 
 
@@ -57,40 +72,41 @@ def label(source: Any) -> str:
     """Return what a result calls an MDP."""
     if isinstance(source, Stored):
         return source.label
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "in memory"
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else IN_MEMORY
 
 
 def read_mdp(source: Any, settings: Values, fallbacks: Mapping[str, Any] = FALLBACKS) -> tuple[MDP, float]:
     """Return the MDP as written, and the discount: the setting's, else the MDP's own, else the fallback."""
     options = {name: settings[name] for name in ("mdp_seed", "reward_range", "start", "layout", "gamma")}
-    if isinstance(source, Stored):
-        source, options["layout"] = source.arrays(settings), "sas"
-    mdp = widen(load_mdp(source, **options))
+    if isinstance(given := settings.get("features"), FeatureArray):
+        options["features"] = given.array
+    mdp = widen(load_mdp(source.arrays(settings) if isinstance(source, Stored) else source, **options))
     return mdp, next(gamma for gamma in (settings["gamma"], mdp.gamma, fallbacks["gamma"]) if gamma is not None)
 
 
 def make_model(
     source: Any, settings: Values, fallbacks: Mapping[str, Any] = FALLBACKS, on_policy: bool = False
 ) -> Model:
-    """Return the MDP that one cell samples: an endless chain, unless every pair is sampled at once."""
+    """Return one cell's model, or refuse one that cannot be sampled."""
     mdp, gamma = read_mdp(source, settings, fallbacks)
-    episodic, notes = bool(settings.get("episodic")), list[str]()
+    chain = settings.get("sampling") != "synchronous"
+    changes = {name: settings[name] for name in ("episodic", "restart", "rescale_rewards")}
+    mdp, notes = apply_settings(mdp, chain=chain, **changes)
     # Where γ is 1, a rule that needs the values of other policies checks that those end too.
-    check_gamma(gamma, mdp if episodic else None, evaluated_policy(mdp))
-    if episodic and not mdp.terminal.any():
-        notes.append("The MDP has no terminal state, so --episodic changes nothing.")
-    if chain := settings.get("sampling") != "synchronous":
-        options = {name: settings[name] for name in ("restart", "rescale_rewards")}
-        mdp, more = make_continuing(mdp, off_policy=not on_policy, episodic=episodic, **options)
-        notes += more
-    elif settings["rescale_rewards"]:
-        mdp = replace(mdp, reward=mdp.reward / (largest_reward(mdp) or 1))
-    if settings["features"] is not None or mdp.features is None:
+    check_gamma(gamma, as_chain(mdp) if chain else mdp, evaluated_policy(mdp))
+    if chain:
+        notes += check_chain(mdp, off_policy=not on_policy)
+    if isinstance(settings["features"], str) or mdp.features is None:
         spec = settings["features"] or fallbacks["features"]
-        if settings["features"] is None and not is_built_in(source):
+        if settings["features"] is None and spec != "one-hot" and not is_built_in(source):
             notes.append(f"The MDP has no features of its own, so {spec} are used. --features chooses others.")
         require_entries(mdp.available.size * feature_count(mdp, spec), f"The array of {spec} features")
         mdp = replace(mdp, features=make_features(mdp, spec, settings["mdp_seed"], bias=on_policy))
+    if mdp.theta0 is not None and len(mdp.theta0) != (count := mdp.features.shape[-1]):
+        notes.append(
+            f"The MDP's theta0 has {len(mdp.theta0)} entries and there are {count} features, so it is not used."
+        )
+        mdp = replace(mdp, theta0=None)
     return Model(replace(mdp, gamma=None), gamma, notes, chain, on_policy)
 
 

@@ -1,6 +1,8 @@
 """Calls of a rule's `prepare`: on the host, or where its MDP or its numbers are traced."""
 
 from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn
 
 import jax
@@ -16,6 +18,8 @@ from ac_gq_jax.jax_tools.pytrees import fingerprint, in_precision, shapes_of
 from ac_gq_jax.jax_tools.runtime import on_host
 from ac_gq_jax.mdp.precision import has_tracer, widen
 
+NEEDS_NUMPY = (TypeError, ValueError, IndexError, AttributeError, NotImplementedError)
+
 
 def prepare(rule: Rule, task: Task) -> Any:
     """Return what `prepare` solves, as host arrays."""
@@ -26,11 +30,11 @@ def prepare(rule: Rule, task: Task) -> Any:
     return solved
 
 
-def prepare_traced(rule: Rule, task: Task, numbers: Values, like: Any) -> Any:
+def prepare_traced(rule: Rule, task: Task, numbers: Values, like: Any, *, in_jax: bool = True) -> Any:
     """Return what `prepare` solves with some settings changed to `numbers`. Those and the task's arrays may be traced.
 
-    A `prepare` that needs NumPy is called back on the host, and must then return arrays shaped `like` these. Nothing
-    traced can be refused, so there a refusal gives NaN.
+    A `prepare` that needs NumPy, or is not to run `in_jax`, is called back on the host, and must then return arrays
+    shaped `like` these. Nothing traced can be refused, so there a refusal gives NaN.
     """
     if not rule.prepare:
         return None
@@ -43,14 +47,37 @@ def prepare_traced(rule: Rule, task: Task, numbers: Values, like: Any) -> Any:
             solved = prepare(rule, given._replace(settings=task.settings | numbers))
         except InputError:
             return jax.tree.map(lambda leaf: np.full_like(leaf, np.nan if leaf.dtype.kind == "f" else 0), like)
-        return jax.tree.map(lambda leaf, wanted: leaf.astype(wanted.dtype), solved, like)
+        return jax.tree.map(lambda leaf, wanted: leaf.astype(wanted.dtype, casting="same_kind"), solved, like)
 
-    try:
-        in_jax = jax.tree.map(jnp.asarray, in_precision(arrays, dtype))
-        return rule.prepare(in_jax._replace(settings=task.settings | numbers))
-    except (TypeError, ValueError, IndexError):  # the call below is dropped if nothing reads it
-        call_back = with_full_precision(jax.pure_callback, "prepare")
-        return call_back(on_numpy, shapes_of(like), arrays if has_tracer(arrays) else None, numbers)
+    if in_jax:
+        with suppress(*NEEDS_NUMPY):
+            return _in_jax(rule, task, numbers)
+    call_back = with_full_precision(jax.pure_callback, "prepare")  # it is dropped if nothing reads it
+    return call_back(on_numpy, shapes_of(like), arrays if has_tracer(arrays) else None, numbers)
+
+
+def _in_jax(rule: Rule, task: Task, numbers: Values) -> Any:
+    assert rule.prepare is not None
+    arrays = in_precision(task._replace(settings={}, solved=None, horizon=None), jnp.result_type(float))
+    return rule.prepare(jax.tree.map(jnp.asarray, arrays)._replace(settings=task.settings | numbers))
+
+
+def prepare_traces(rule: Rule, task: Task, names: Collection[str]) -> bool:
+    """Say whether `prepare`, with these settings traced, gives what it has `solved`.
+
+    NumPy code can run on JAX's arrays and mean something else, as an update in place or a caught error does.
+    """
+    with jax.core.eval_context(), on_host():
+        try:
+            found = jax.jit(partial(_in_jax, rule, widen(task)))({name: task.settings[name] for name in names})
+        except NEEDS_NUMPY:
+            return False
+        traced, solved = (dict(jax.tree.leaves_with_path(one)) for one in (jax.device_get(found), task.solved))
+    return all(
+        np.shape(traced[path]) == array.shape and np.allclose(traced[path], array, atol=1e-9, equal_nan=True)
+        for path, array in solved.items()
+        if path in traced
+    )
 
 
 class _Unread:

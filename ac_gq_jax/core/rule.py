@@ -1,5 +1,6 @@
 """The one way to write an algorithm."""
 
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -26,8 +27,8 @@ ROLES = ("start", "policy", "update", "mean", "project", "output", "residuals", 
 # Fields that stand for others, and are dropped when one of those is replaced.
 STANDS_FOR = {
     "mean": ("update", "policy", "sampler"),
-    "_fast_path": ("start", "update", "project", "output", "policy", "sampler", "clock", "fast", "memory"),
-    "_theory": ("start", "update", "project", "output", "policy", "sampler"),
+    "_fast_path": ("start", "update", "project", "output", "policy", "sampler", "clock", "fast", "memory", "settings"),
+    "_theory": ("start", "update", "project", "output", "policy", "sampler", "residuals", "errors", "settings"),
     "_measured_with": ("residuals", "errors", "diagnostics"),
 }
 
@@ -36,18 +37,20 @@ class Task(NamedTuple):
     """What a rule's functions are told.
 
     Attributes:
-        mdp: the MDP that is sampled.
-        features: its (S, A, N) features. In episodes they are 0 at terminal states, so that no value is learnt or
+        mdp: the MDP that is sampled. Its terminal states lead back to the start. Along a chain, the states that
+            cannot be reached count as terminal.
+        features: its (S, A, N) features. They are 0 at terminal states, so that no value is learnt or
             bootstrapped there. Under synchronous sampling they are 0 for unavailable actions too.
         gamma: the discount.
-        law: the (S, A) law of the pairs that are sampled: the behaviour policy's stationary one.
+        law: the (S, A) law of the pairs that are sampled: the behaviour policy's `stationary_law`.
         settings: this run's value of each of the rule's own settings.
-        step: t, the count of updates so far, as a float. It is 0 outside `update` and `policy`.
+        step: t, the count of updates so far, as a float. It is 0 outside `update`, `policy` and `project`.
         solved: what `prepare` returned.
         horizon: T, as a whole number. `prepare` is not told it.
         tick: for an update of several calls: `number` counts the calls so far, `updates` is t as a whole number, and
             `completes` says whether this call ends an update.
         key: a fresh random key at each call of `update`. The other functions get None.
+        between_episodes: whether this call of `update` leaves a terminal state. It changes only memory, and is no step.
     """
 
     mdp: MDP
@@ -60,6 +63,7 @@ class Task(NamedTuple):
     horizon: Any = None
     tick: Any = None
     key: Any = None
+    between_episodes: Any = None
 
 
 class Records(NamedTuple):
@@ -142,7 +146,7 @@ class Rule:
         policy: (task, params, state) -> probabilities of actions, if the rule chooses its own.
         defaults: other defaults for the settings of `run`, such as an MDP. One may be a function of the others.
         fallbacks: the `gamma` and `features` for an MDP that has none of its own.
-        project: (task, params, radius) -> the params, projected. It acts on the start and after each update, also
+        project: (task, params, radius) -> the params, projected. It acts on the start and after each step, also
             where the radius is infinite. By default the stepped entries are projected together, around 0.
         mean: (task, params) -> the exact mean of `update` in closed form, to spare a sum over all samples. It is
             dropped when `update`, `policy` or `sampler` is replaced.
@@ -199,10 +203,13 @@ class Rule:
     def __post_init__(self) -> None:
         for name in ("fast", "memory"):  # ("trace") is a word, and means ("trace",)
             names = getattr(self, name)
-            object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(names))
+            object.__setattr__(self, name, (names,) if isinstance(names, str) else tuple(names or ()))
+        for name in ("settings", "defaults", "fallbacks"):
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, {})
         for name, others in STANDS_FOR.items():
             value, now = getattr(self, name), tuple(getattr(self, other) for other in others)
             if isinstance(value, StandIn):  # `dataclasses.replace` has carried it over
-                object.__setattr__(self, name, value if value.given_with == now else None)
+                object.__setattr__(self, name, value if all(map(operator.is_, value.given_with, now)) else None)
             elif value is not None:
                 object.__setattr__(self, name, StandIn(value, now))

@@ -1,4 +1,4 @@
-"""What `--sampling` chooses: the samplers that serve any rule, and the finite law of their samples."""
+"""The samplers that serve any rule."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -7,21 +7,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array
 
-from ac_gq_jax.core.bound_rule import BoundRule, Program, like
-from ac_gq_jax.core.rule import Numbers, Params, Sample, Task
-from ac_gq_jax.core.sampling import BLOCK, Law, Sampler, Source, at_tick
-from ac_gq_jax.core.validation import call
-from ac_gq_jax.errors import InputError, NotPredictable
-from ac_gq_jax.jax_tools.jaxprs import reads, trace
-from ac_gq_jax.jax_tools.pytrees import STATIC, by_shapes
+from ac_gq_jax.core.bound_rule import Program
+from ac_gq_jax.core.rule import Params, Sample, Task
+from ac_gq_jax.core.sampling import BLOCK, Sampler
+from ac_gq_jax.jax_tools.pytrees import STATIC
 from ac_gq_jax.jax_tools.streams import fold_in, random_bits, random_words
 from ac_gq_jax.mdp.exact import stationary_law
-from ac_gq_jax.mdp.sampling.alias import AliasSampler, make_alias_sampler
-from ac_gq_jax.mdp.sampling.moves import Moves, list_moves
+from ac_gq_jax.mdp.sampling.alias import AliasSampler
+from ac_gq_jax.mdp.sampling.moves import Moves
 from ac_gq_jax.mdp.sampling.resolvent import running_sum
-from ac_gq_jax.mdp.sampling.transitions import all_transitions, choose, sample_index, transition_law
+from ac_gq_jax.mdp.sampling.restarts import Restarts
+from ac_gq_jax.mdp.sampling.transitions import choose, sample_index
 
 
 def action_law(program: Program, task: Task, params: Params, state: Array) -> Array:
@@ -36,7 +35,7 @@ def policy_table(program: Program, task: Task, params: Params) -> Array:
 
 
 @dataclass(frozen=True)
-class _PolicyTable:
+class RulesPolicy:
     """`policy_table` for a rule's own sampler. Those of one program are equal, so they compile once."""
 
     program: Program
@@ -86,6 +85,10 @@ class Behaviour(General):
     def first(self, task: Task, params: Params, key: Array, noise: Any) -> Array:
         return self.table.first_state(key)
 
+    def enter(self, task: Task, params: Params, state: Array, noise: Any) -> Array:
+        """Return the position from which this tick's sample leaves a state."""
+        return state
+
     def draw(self, task: Task, params: Params, position: Array, noise: Any) -> tuple[Sample, Array]:
         sample = self.table.transition(self.table.pick(position, noise[0]))
         if self.redraws:
@@ -107,6 +110,9 @@ class Ahead(Behaviour):
 
     def first(self, task: Task, params: Params, key: Array, noise: Any) -> Array:
         return self.table.pick(self.table.first_state(key), noise[0])
+
+    def enter(self, task: Task, params: Params, state: Array, noise: Any) -> Array:
+        return self.table.pick(state, noise[0])
 
     def draw(self, task: Task, params: Params, position: Array, noise: Any) -> tuple[Sample, Array]:
         sample = self.table.transition(position)
@@ -140,6 +146,9 @@ class OwnPolicy(General):
     def first(self, task: Task, params: Params, key: Array, noise: Array) -> Pair:
         return self.act(task, params, sample_index(key, task.mdp.start), noise[0])
 
+    def enter(self, task: Task, params: Params, state: Array, noise: Array) -> Pair:
+        return self.act(task, params, state, noise[0])
+
     def draw(self, task: Task, params: Params, position: Pair, noise: Array) -> tuple[Sample, Pair]:
         here = position
         if self.iid:
@@ -156,6 +165,47 @@ class OwnPolicy(General):
 
     def solves(self) -> bool:
         return self.iid
+
+
+class InEpisode(NamedTuple):
+    along: Any  # the trajectory's own position
+    last_state: Array
+    faulty: Array | None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Episodes(General):
+    """A trajectory that starts again after each terminal state, so that every sample is a real transition."""
+
+    trajectory: Behaviour | OwnPolicy
+    restarts: Restarts
+
+    def noise(self, key: Array, block: Array) -> tuple[Any, Array]:
+        return self.trajectory.noise(key, block), _uniforms(random_words(fold_in(fold_in(key, block), 2), BLOCK))
+
+    def first(self, task: Task, params: Params, key: Array, noise: Any) -> InEpisode:
+        along = self.begin(task, params, noise)
+        return InEpisode(along, self.restarts.first(noise[1]), self.trajectory.faulty(along))
+
+    def begin(self, task: Task, params: Params, noise: Any) -> Any:
+        return self.trajectory.enter(task, params, self.restarts.first(noise[1]), noise[0])
+
+    def draw(self, task: Task, params: Params, position: InEpisode, noise: Any) -> tuple[Sample, InEpisode]:
+        ended = self.restarts.terminal[position.last_state]
+        along: Any = optax.tree.where(ended, self.begin(task, params, noise), position.along)
+        sample, along = self.trajectory.draw(task, params, along, noise[0])
+        faulty = None if position.faulty is None else position.faulty | self.trajectory.faulty(along)
+        return sample, InEpisode(along, _next_state(task, sample), faulty)
+
+    def word(self, noise: Any) -> Any:
+        return self.trajectory.word(noise[0])
+
+    def last_state(self, position: InEpisode) -> Array:
+        return position.last_state
+
+    def faulty(self, position: InEpisode) -> Array | None:
+        return position.faulty
 
 
 @jax.tree_util.register_dataclass
@@ -194,178 +244,3 @@ class Synchronous(General):
 
     def draws(self) -> float:
         return self.pairs
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Transitions(Law):
-    """Every transition, with its stationary probability. The chain is one of pairs if next actions are listed."""
-
-    listed: Sample
-    program: Program = field(metadata=STATIC)
-    next_actions: bool = field(metadata=STATIC)
-    markov: bool = field(metadata=STATIC)
-
-    def sources(self, task: Task, params: Params) -> list[Source]:
-        mdp, (state, action, _, next_state, next_action) = task.mdp, self.listed
-        policy, pairs = mdp.behaviour, task.law
-        if self.program.rule.policy:
-            pairs = stationary_law(mdp, policy := policy_table(self.program, task, params))
-        link = (state, next_state, mdp.states)
-        if self.next_actions:
-            link = (state * mdp.actions + action, next_state * mdp.actions + next_action, mdp.available.size)
-        probability = transition_law(mdp, pairs, self.listed, policy if self.next_actions else None)
-        return [Source(probability, self.listed, link if self.markov else None)]
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class ExactMean(General):
-    """Draws nothing: a run follows the exact mean of the i.i.d. update.
-
-    Attributes:
-        own: the rule's own sampler, if it has one, whose starts are kept.
-        outcomes: what the mean is taken over, unless the rule has it in closed form.
-    """
-
-    own: Sampler | None
-    outcomes: Law | None
-    solving: bool = field(metadata=STATIC)
-
-    def mean_update(self, bound: BoundRule, task: Task, params: Params) -> Params:
-        if self.outcomes is not None:
-            return like(params, mean_update(bound, self.outcomes, task, params))
-        assert bound.rule.mean is not None
-        return like(params, bound.rule.mean(task, params))
-
-    def start_key(self, key: Array) -> Array:
-        return super().start_key(key) if self.own is None else self.own.start_key(key)
-
-    def noise(self, key: Array, block: Array) -> None:
-        return None
-
-    def first(self, task: Task, params: Params, key: Array, noise: None) -> None:
-        return None
-
-    def draw(self, task: Task, params: Params, position: None, noise: None) -> tuple[None, None]:
-        return None, None
-
-    def may_be_padded(self) -> bool:
-        return False
-
-    def draws(self) -> float:
-        return 0
-
-    def solves(self) -> bool:
-        return self.solving
-
-
-def mean_update(bound: BoundRule, law: Law, task: Task, params: Params) -> Params:
-    """Return the mean of `update` over a law."""
-
-    def mean(probability: Array, values: Array) -> Array:
-        if not jnp.issubdtype(values.dtype, jnp.floating):
-            return values[probability.argmax()]  # a count has no use for a fraction
-        # An outcome that cannot happen may well give NaN, as an importance ratio does.
-        possible = jnp.expand_dims(probability != 0, range(1, values.ndim))
-        return jnp.tensordot(probability, jnp.where(possible, values, 0), 1)
-
-    result: Params = {}
-    for source in law.sources(task, params):
-        updates = jax.vmap(partial(bound.update, task, params))(source.samples)
-        means = jax.tree.map(partial(mean, source.probability), updates)
-        result = means | result | {name: means[name] for name in source.moves or ()}
-    return result
-
-
-def make_sampler(bound: BoundRule, numbers: Numbers, sampling: str) -> Sampler:
-    """Return a rule's sampler, on host arrays."""
-    mdp, rule = bound.shared.mdp, bound.rule
-    if sampling == "mean":
-        return _exact_mean(bound, numbers)
-    if rule.sampler:
-        return own_sampler(bound, sampling)
-    if sampling == "synchronous":
-        next_actions = _reads_next_action(bound, numbers, blank_sample(bound, numbers, sampling))
-        return Synchronous(list_moves(mdp), bound.program, next_actions, int(mdp.available.sum()))
-    if rule.policy:
-        return OwnPolicy(list_moves(mdp), bound.program, sampling == "iid")
-    table = make_alias_sampler(mdp, sampling)
-    next_actions = _reads_next_action(bound, numbers, blank_sample(bound, numbers, sampling))
-    return Ahead(table, False) if next_actions and sampling == "markov" else Behaviour(table, next_actions)
-
-
-def own_sampler(bound: BoundRule, sampling: str) -> Sampler:
-    """Return the sampler that a rule makes. Runs share it, so it is made without the numbers in which they differ."""
-    assert bound.rule.sampler is not None
-    task = bound.shared._replace(settings=bound.settings)
-    policy = _PolicyTable(bound.program) if bound.rule.policy else None
-    hint = " A number in which runs may differ can be read only in `first` and `draw`."
-    sampler = call("sampler", bound.rule.sampler, task, "iid" if sampling == "mean" else sampling, policy, hint=hint)
-    if not isinstance(sampler, Sampler) or jax.tree_util.all_leaves([sampler]):
-        raise InputError(
-            "The rule's sampler must return a subclass of Sampler that is a pytree. Decorate its class with "
-            "@jax.tree_util.register_dataclass and @dataclass(frozen=True)."
-        )
-    return jax.tree.map(np.asarray, sampler)
-
-
-def _exact_mean(bound: BoundRule, numbers: Numbers) -> ExactMean:
-    rule = bound.rule
-    try:
-        outcomes = None if rule.mean else make_law(bound, numbers, "iid")
-    except NotPredictable as reason:
-        raise InputError(
-            f"--sampling mean needs the exact mean of the update, and {reason}. Give the rule a `mean`, or sample."
-        ) from None
-    return ExactMean(own_sampler(bound, "iid") if rule.sampler else None, outcomes, bool(rule.sampler or rule.policy))
-
-
-def make_law(bound: BoundRule, numbers: Numbers, sampling: str) -> Law:
-    """Return the finite distribution of all that is random in an update, on host arrays, or raise NotPredictable."""
-    if bound.program.random and _needs_key(bound, numbers, blank_sample(bound, numbers, sampling)):
-        raise NotPredictable("the update draws from task.key")
-    if bound.rule.sampler:
-        if (law := own_sampler(bound, sampling).law(bound.shared._replace(settings=bound.settings))) is None:
-            raise NotPredictable("the rule's sampler has no `law`")
-        return law
-    next_actions = _reads_next_action(bound, numbers, blank_sample(bound, numbers, sampling))
-    listed = all_transitions(bound.shared.mdp, next_actions=next_actions)
-    return Transitions(listed, bound.program, next_actions, sampling == "markov")
-
-
-def blank_sample(bound: BoundRule, numbers: Numbers, sampling: str) -> Any:
-    """Return a sample of the right shapes, or those shapes."""
-    if bound.rule.sampler:
-        return jax.eval_shape(first_draw, bound, numbers, own_sampler(bound, sampling), np.int64(0))[0]
-    index: Any = np.zeros(bound.shared.mdp.available.shape if sampling == "synchronous" else (), np.int32)
-    return Sample(index, index, index.astype(bound.shared.gamma.dtype), index, index)
-
-
-def first_draw(bound: BoundRule, numbers: Numbers, sampler: Sampler, tick: Array) -> tuple[Any, Any, Any]:
-    """Return a sample from the start, with the positions before and after it."""
-    task, key = bound.task(numbers, tick), jax.random.key(tick)
-    params, noise = bound.start(task, sampler.start_key(key)), at_tick(sampler.noise(key, tick), tick)
-    position = sampler.first(task, params, key, noise)
-    sample, later = sampler.draw(task, params, position, noise)
-    return sample, position, later
-
-
-def _first_update(bound: BoundRule, numbers: Numbers, sample: Sample, key: Array | None) -> Params:
-    task = bound.task(numbers, word=jnp.uint32(0), key=key)
-    return bound.update(task, bound.start(task, jax.random.key(0)), sample)
-
-
-@by_shapes
-def _reads_next_action(bound: BoundRule, numbers: Numbers, sample: Sample) -> bool:
-    traced = trace(_first_update, bound, numbers, sample, jax.random.key(0))
-    return reads(traced, traced.results, traced.arguments[2].next_action)
-
-
-def _needs_key(bound: BoundRule, numbers: Numbers, sample: Sample) -> bool:
-    """A trace also shows the key as read where a whole task is only passed into a loop or a branch."""
-    try:
-        jax.eval_shape(_first_update, bound, numbers, sample, None)
-    except (TypeError, ValueError, AttributeError):
-        return True
-    return False

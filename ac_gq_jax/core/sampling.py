@@ -23,13 +23,17 @@ class Source(NamedTuple):
     Attributes:
         probability, samples: of each outcome.
         link: each outcome's place and next place in a Markov chain, and the count of places, if it follows one.
-        moves: the entries of params that it moves, if not all.
+        field: the one that it gives, if a sample is a named tuple of several such parts.
+        moves: the entries of params that it then moves. The core finds them, from what `update` reads.
+        last_states: for each outcome, `Sampler.last_state`.
     """
 
     probability: Array
     samples: Any
     link: tuple[Array, Array, int] | None = None
+    field: str | None = None
     moves: tuple[str, ...] | None = None
+    last_states: Array | None = None
 
 
 class Law(ABC):
@@ -44,6 +48,7 @@ class Sampler(ABC):
     """Where a rule's samples come from, for one seed. A `position` is whatever it carries from one tick to the next.
 
     A subclass is a pytree of its tables, as under `jax.tree_util.register_dataclass`, and defines `first` and `draw`.
+    Every sample counts towards T, so it should draw none from a terminal state.
     """
 
     @abstractmethod
@@ -76,6 +81,10 @@ class Sampler(ABC):
 
     def word(self, noise: Any) -> Any:
         """Return `Tick.word`."""
+        return None
+
+    def last_state(self, position: Any) -> Array | None:
+        """Return the state that the last transition reached, if `update` is to be called between episodes."""
         return None
 
     def faulty(self, position: Any) -> Any:

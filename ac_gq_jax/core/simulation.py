@@ -15,9 +15,9 @@ from ac_gq_jax.core import step
 from ac_gq_jax.core.bound_rule import BoundRule
 from ac_gq_jax.core.cells import Cell, resolved, run_numbers
 from ac_gq_jax.core.parsers import count
-from ac_gq_jax.core.preparing import prepare, prepare_reads, prepare_traced
+from ac_gq_jax.core.preparing import prepare, prepare_reads, prepare_traced, prepare_traces
 from ac_gq_jax.core.rule import Params
-from ac_gq_jax.core.samplers import make_sampler, own_sampler
+from ac_gq_jax.core.sampler_choice import make_sampler, own_sampler
 from ac_gq_jax.core.sampling import Sampler
 from ac_gq_jax.core.settings import Setting, Values, parse_settings
 from ac_gq_jax.core.step import State
@@ -39,14 +39,19 @@ class Simulation:
         settings: the value of every setting.
     """
 
-    def __init__(self, cell: Cell, taken: dict[str, Setting], *, single: bool) -> None:
+    def __init__(self, cell: Cell, taken: dict[str, Setting], *, single: bool, built_in: bool) -> None:
         """`taken` are the rule's settings, and `single` keeps a run in float32 where JAX allows float64."""
         self.horizon, self.settings = cell.settings["horizon"], dict(cell.settings)
+        self._built_in = built_in
+        if not built_in:  # its functions are traced later, when a global may have changed, so no other may share them
+            cell = replace(cell, bound=replace(cell.bound, program=replace(cell.bound.program, token=object())))
         self._cell, self._taken, self._single = cell, taken, single
         self._sampler = make_sampler(cell.bound, cell.numbers, cell.settings["sampling"])
         self._period = _period(cell)
+        self._free = {one.dimension or name: one for name, one in taken.items() if one.role == "run"}
         self._tables = cache(self._make_tables)
         self._prepare_reads = cache(partial(prepare_reads, cell.bound.rule, cell.task()))
+        self._prepare_traces = cache(partial(prepare_traces, cell.bound.rule, cell.task()))
 
     def keys(self, n: int) -> Array:
         """Return the keys of the first n seeds of `run`."""
@@ -64,7 +69,11 @@ class Simulation:
             raise InputError(f"A run of {ticks:.3g} samples cannot be counted in 32 bits. Turn on jax_enable_x64.")
         settings = self._changed(numbers)
         own = {name: settings[name] for name in self._cell.bound.program.own_numbers}
-        floats = {name: one * 1.0 for name, one in run_numbers(settings, own).items()}
+        floats = {name: np.nan if one is None else one * 1.0 for name, one in run_numbers(settings, own).items()}
+        for name, value in numbers.items():
+            if has_tracer(value):  # it cannot be refused
+                valid = (value >= self._free[name].low) & (value <= self._free[name].high)
+                floats |= {step: floats[step] * jnp.where(valid, 1, jnp.nan) for step in ("alpha", "beta")}
         solved = in_precision(self._solved(own), dtype)
         rule, sampler = jax.tree.map(jnp.asarray, self._tables(dtype, _most(int)))
         with _exact_streams():
@@ -100,20 +109,30 @@ class Simulation:
 
     def _changed(self, numbers: Values) -> Values:
         """Return the settings with these numbers, and with the defaults that follow from them."""
-        free = {one.dimension or name: one for name, one in self._taken.items() if one.role == "run"}
-        checked = {}
+        free, checked = self._free, {}
         for name, value in numbers.items():
             if name not in free:
                 raise InputError(f"`init` takes {', '.join(free)}. Give {name!r} to `bind`, if it is a setting.")
             checked[name] = self._checked(name, free[name], value)
-        following = {name: one for name, one in self._cell.given.items() if name in free and callable(one)}
-        return resolved(self.settings | following | checked, {"states": self._cell.model.mdp.states})
+        changed = {name for name, one in checked.items() if has_tracer(one) or one != self.settings[name]}
+        facts = self._cell.model.facts() | {"listed": self._listed()}
+        following = {name: one for name, one in self._cell.given.items() if callable(one)}
+        for name in following.keys() - free.keys() if changed else ():
+            following[name](seen := _Watched(facts | self.settings))
+            if "listed" not in seen.read and (cause := seen.read & changed):  # those set a shape for a whole sweep
+                raise InputError(f"The setting {name!r} follows from {min(cause)}, so give {min(cause)} to `bind`.")
+        return resolved(self.settings | {name: following[name] for name in following.keys() & free} | checked, facts)
+
+    def _listed(self) -> dict[str, tuple]:
+        return {one.dimension: (self.settings[one.dimension],) for one in self._taken.values() if one.dimension}
 
     def _checked(self, name: str, setting: Setting, value: Any) -> Any:
         if np.shape(value):
             raise InputError(f"`init` takes one number for {name}. Map it over several with jax.vmap.")
         if not has_tracer(value):
             value = parse_settings({name: replace(setting, samplings=(), needs=None)}, {name: value})[name]
+            if isinstance(value, tuple) and len(value) > 1:
+                raise InputError(f"`init` takes one number for {name}. Map it over several with jax.vmap.")
             value = value[0] if isinstance(value, tuple) else value
             if value == self.settings[name]:
                 return value
@@ -122,11 +141,11 @@ class Simulation:
         }
         if needed := setting.refusal(self.settings | as_listed):
             raise InputError(f"{name} applies only with {needed}.")
-        if not setting.general and np.isinf(self.settings[name]):
+        if not setting.general and self.settings[name] in (np.inf, -np.inf):
             raise InputError(
                 f"{name} was bound as infinite, which no number can change. Bind its largest finite value."
             )
-        return value
+        return value * 1.0 if has_tracer(value) else value  # a whole T has no negative whole power
 
     def _solved(self, own: Values) -> Any:
         """Return what `prepare` solves for a run's own numbers, or None if it is what was solved for the bound ones."""
@@ -140,10 +159,25 @@ class Simulation:
             )
         task = cell.task()._replace(solved=None, horizon=None)
         if has_tracer(changed):
-            return prepare_traced(
-                cell.bound.rule, task, {name: one * 1.0 for name, one in changed.items()}, cell.bound.shared.solved
-            )
+            in_jax = self._built_in or self._prepare_traces(frozenset(changed))
+            return prepare_traced(cell.bound.rule, task, changed, cell.bound.shared.solved, in_jax=in_jax)
         return prepare(cell.bound.rule, task._replace(settings=task.settings | changed))
+
+
+class _Watched(dict):
+    """Settings that note which of them are read."""
+
+    def __init__(self, settings: Values) -> None:
+        super().__init__(settings)
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.read.add(name)
+        return super().get(name, default)
 
 
 @partial(jax.jit, static_argnums=3)

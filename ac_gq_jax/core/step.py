@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ac_gq_jax.core.bound_rule import BoundRule
+from ac_gq_jax.core.means import ExactMean
 from ac_gq_jax.core.rule import Numbers, Params, Task
-from ac_gq_jax.core.samplers import ExactMean
 from ac_gq_jax.core.sampling import BLOCK, Sampler, at_tick
 from ac_gq_jax.jax_tools.pytrees import when
 from ac_gq_jax.jax_tools.streams import as_key, fold_in
@@ -62,14 +62,16 @@ def init(rule: BoundRule, sampler: Sampler, numbers: Numbers, key: Array) -> Sta
 
 def take_step(rule: BoundRule, sampler: Sampler, state: State, noise: Any) -> State:
     """Return the state one tick later, given that tick's random numbers."""
-    task = rule.task(state.numbers, state.tick)
+    task, params = rule.task(state.numbers, state.tick), state.params
     if isinstance(sampler, ExactMean):
-        direction, position = sampler.mean_update(rule, task, state.params), None
+        direction, position = sampler.mean_update(rule, task, params), None
     else:
-        sample, position = sampler.draw(task, state.params, state.position, noise)
-        direction = rule.update(update_task(rule, sampler, state, noise), state.params, sample)
+        sample, position = sampler.draw(task, params, state.position, noise)
+        told = update_task(rule, sampler, state, noise)
+        params = rule.between_episodes(told, params, sampler.last_state(state.position), sample)
+        direction = rule.update(told, params, sample)
 
-    moved = move(state.params, direction, rule.step_sizes(state.numbers, task.step, state.params))
+    moved = move(params, direction, rule.step_sizes(state.numbers, task.step, params))
     params = rule.project(task, moved, state.numbers.get("radius", math.inf))
 
     projected = state.projected

@@ -22,7 +22,7 @@ REDUCTIONS = ("mean", "rms", "max", "last")
 
 def check_setting_names(settings: Mapping[str, Any]) -> None:
     """Refuse a name that makes no flag, or the flag of something else."""
-    switches = (f"no_{name}" for name, one in GENERAL_SETTINGS.items() if one.default is False)
+    switches = (f"no_{name}" for name, one in GENERAL_SETTINGS.items() if isinstance(one.default, bool))
     taken = set(map(flag, [*COMMAND, *GENERAL_SETTINGS, *switches, "horizon"]))
     for name, declared in settings.items():
         check_name("setting", name)

@@ -16,13 +16,13 @@ import optax
 from jaxtyping import Array
 
 from ac_gq_jax.core.bound_rule import like
-from ac_gq_jax.core.clock import SINGLE_LOOP, Clock, Every, Tick
+from ac_gq_jax.core.clock import SINGLE_LOOP, Clock, Every
 from ac_gq_jax.core.parsers import count, several
 from ac_gq_jax.core.rule import Params, Rule, Sample, Task
 from ac_gq_jax.core.settings import Setting, Values, completed, flag
 from ac_gq_jax.core.theory import Theory
+from ac_gq_jax.core.variant_memory import next_memory
 from ac_gq_jax.errors import InputError, NotPredictable
-from ac_gq_jax.jax_tools.jaxprs import Trace, reads, trace
 from ac_gq_jax.mdp.sampling.alias import split_word
 
 MAX_BATCH = 10**6
@@ -30,7 +30,8 @@ SECTION_V_BATCH = {"minibatch": 30, "nested": 5, "vr": 30}
 LEAST_CAPACITY = 2048  # of the variance-reduced store. Each capacity is a compilation
 
 # (task, the stepped entries, the wrapper's state, the sample, the rule's direction as a function of entries and sample)
-Update = Callable[[Task, Params, Any, Sample, Callable], tuple[Params, Any]]
+# -> the direction, the next state, and whether this tick takes a step
+Update = Callable[[Task, Params, Any, Sample, Callable], tuple[Params, Any, Array]]
 
 
 class Variant(NamedTuple):
@@ -46,6 +47,13 @@ class Variant(NamedTuple):
     printed: bool
     exact: bool
     capacity: int
+
+
+class Varied(NamedTuple):
+    """A variant's own state, and whether its last tick took a step. Only then does a rule's own projection act."""
+
+    state: Any
+    moved: Array | None
 
 
 class Composed(Clock):
@@ -70,10 +78,7 @@ class Composed(Clock):
 def _wrap(
     rule: Rule, calls: Clock, first: Callable[[Task, Params], Any], step: Update, *, in_order: bool = False
 ) -> Rule:
-    """Return the rule with another update, and no claim: a batch's floor leaves it no exponent of T alone.
-
-    `in_order` says whether each sample is used once and in its order, so that memory can follow the samples.
-    """
+    """Return the rule with another update, and no claim: a batch's floor leaves it no exponent of T alone."""
 
     def own(params: Params) -> Params:
         return {name: entry for name, entry in params.items() if name != "variant"}
@@ -82,31 +87,41 @@ def _wrap(
         return {name: entry for name, entry in own(params).items() if name not in rule.memory}
 
     def seen(task: Task) -> Task:
-        return task._replace(tick=rule.clock.at(task.settings, calls.updates(task.settings, task.tick.number)))
+        tick = rule.clock.at(task.settings, calls.updates(task.settings, task.tick.number))
+        return task._replace(tick=tick._replace(completes=False) if task.between_episodes is True else tick)
 
     def start(task: Task, key: Array) -> Params:
         params = jax.tree.map(jnp.asarray, rule.start(task, key))
         if "variant" in params:
             raise InputError("A variant keeps its state in the entry 'variant', so rename the rule's own.")
         weights = jax.tree.map(lambda leaf: leaf.astype(task.gamma.dtype), stepped(params))
-        return params | {"variant": first(task, weights)}
+        return params | {"variant": Varied(first(task, weights), jnp.bool_(True) if rule.project else None)}
 
     def update(task: Task, params: Params, sample: Sample) -> Params:
+        if task.between_episodes is True:  # it is no sample of a batch
+            return params | next_memory(rule, seen(task), own(params), sample, task.tick.completes, in_order)
+
         def direction(at: Params, given: Sample | None) -> Params:
             there = own(params) | at
             found = _mean(rule, seen(task), there) if given is None else rule.update(seen(task), there, given)
             return stepped(like(there, found))
 
-        along, state = step(task, stepped(params), params["variant"], sample, direction)
+        along, state, moves = step(task, stepped(params), params["variant"].state, sample, direction)
+        state = Varied(state, moves if rule.project else None)
         completes = calls.completes(task.settings, task.tick.number)
-        return along | _next_memory(rule, seen(task), own(params), sample, completes, in_order) | {"variant": state}
+        return along | next_memory(rule, seen(task), own(params), sample, completes, in_order) | {"variant": state}
 
     def output(task: Task, params: Params) -> Params:
         return rule.output(task, own(params)) if rule.output else own(params)
 
     def project(task: Task, params: Params, radius: Array) -> Params:
         assert rule.project is not None
-        return params | rule.project(seen(task), own(params), radius)
+        projected = like(own(params), rule.project(seen(task), own(params), radius))
+
+        def chosen(new: Array, old: Array) -> Array:
+            return old if new is old else jnp.where(params["variant"].moved, new, old)
+
+        return params | jax.tree.map(chosen, projected, own(params))
 
     def policy(task: Task, params: Params, state: Array) -> Array:
         assert rule.policy is not None
@@ -125,52 +140,21 @@ def _wrap(
     )
 
 
-def _next_memory(rule: Rule, task: Task, params: Params, sample: Sample, completes: Array, in_order: bool) -> Params:
-    """Memory that reads the samples, as a trace does, moves with each. The rest, such as an average, once an update."""
-    if not rule.memory:
-        return {}
-
-    def later(memory: Params, sample: Sample, time: tuple[Array, Tick]) -> Params:
-        return like(memory, rule.update(task._replace(step=time[0], tick=time[1]), params | memory, sample))
-
-    memory, time = {name: params[name] for name in rule.memory}, (task.step, task.tick)
-    traced = trace(later, memory, sample, time)
-    sampled, timed = (_following(traced, traced.arguments[place]) for place in (1, 2))
-    for name in memory:
-        arrays = set(jax.tree.leaves(traced.arguments[0][name]))
-        if arrays & sampled and not in_order:
-            raise InputError(
-                f"The rule's memory {name!r} follows the samples, and this variant does not use each once and in "
-                "order. Use --variant minibatch."
-            )
-        if arrays & sampled & timed:
-            raise InputError(
-                f"The rule's memory {name!r} reads both the sample and the step, so in a batch it can move neither "
-                "once a sample nor once an update. Count the samples in a memory entry, and read that for task.step."
-            )
-
-    def moved(place: int, old: Array, new: Array) -> Array:
-        return new if place in sampled else jnp.where(completes, new, old)
-
-    return jax.tree.map(moved, traced.arguments[0], memory, later(memory, sample, time))
-
-
-def _following(traced: Trace, argument: Any) -> set[int]:
-    """Return the arrays of memory whose later values depend on an argument, at any remove."""
-    arrays = list(zip(jax.tree.leaves(traced.arguments[0]), jax.tree.leaves(traced.results), strict=True))
-    found: set[int] = set()
-    while more := {old for old, new in arrays if old not in found and reads(traced, new, (argument, list(found)))}:
-        found |= more
-    return found
-
-
 def _mean(rule: Rule, task: Task, params: Params) -> Params:
-    """Return the exact mean of the update: in closed form, or over every (s, a, s′, a′)."""
+    """Return the exact mean of the update: in closed form, or over every (s, a, r, s′, a′)."""
     if rule.mean:
         return rule.mean(task, params)
-    law = (task.law[..., None] * task.mdp.transition)[..., None] * task.mdp.behaviour
-    state, action, next_state, next_action = jnp.indices(law.shape, jnp.int32).reshape(4, -1)
-    every = Sample(state, action, task.mdp.reward[state, action, next_state], next_state, next_action)
+    mdp = task.mdp
+    move = jnp.indices(mdp.transition.shape, jnp.int32).reshape(3, -1)
+    share, reward = jnp.ones_like(mdp.reward), mdp.reward.reshape(-1)
+    if (rows := mdp.random_rewards) is not None:  # they take the place of their means
+        drawn = rows[:, :3].T.astype(jnp.int32)
+        share = jnp.append(share.at[*drawn].set(0), rows[:, 3])
+        move, reward = jnp.hstack([move, drawn]), jnp.append(reward, rows[:, 4])
+    state, action, next_state = move
+    law = (task.law[state, action] * mdp.transition[*move] * share.reshape(-1))[:, None] * mdp.behaviour[next_state]
+    row, next_action = jnp.indices(law.shape, jnp.int32).reshape(2, -1)
+    every = Sample(state[row], action[row], reward[row], next_state[row], next_action)
     updates = jax.vmap(partial(rule.update, task, params))(every)
     return jax.tree.map(lambda values: jnp.tensordot(law.reshape(-1), values, 1), updates)
 
@@ -188,10 +172,12 @@ def minibatch(rule: Rule, variant: Variant) -> Rule:
     """Every entry moves by its mean direction over `batch` consecutive samples."""
     clock = Every("batch")
 
-    def step(task: Task, weights: Params, total: Params, sample: Sample, direction: Callable) -> tuple[Params, Params]:
+    def step(
+        task: Task, weights: Params, total: Params, sample: Sample, direction: Callable
+    ) -> tuple[Params, Params, Array]:
         total = optax.tree.add(total, direction(weights, sample))
         full = clock.completes(task.settings, task.tick.number)
-        return _scaled(full / task.settings["batch"], total), _scaled(~full, total)
+        return _scaled(full / task.settings["batch"], total), _scaled(~full, total), full
 
     return _wrap(rule, clock, lambda task, weights: optax.tree.zeros_like(weights), step, in_order=True)
 
@@ -214,7 +200,7 @@ def nested(rule: Rule, variant: Variant) -> Rule:
     def first(task: Task, weights: Params) -> tuple[Params, Params]:
         return optax.tree.zeros_like(weights), {name: weights[name] for name in rule.fast}
 
-    def step(task: Task, weights: Params, state: Any, sample: Sample, direction: Callable) -> tuple[Params, Any]:
+    def step(task: Task, weights: Params, state: Any, sample: Sample, direction: Callable) -> tuple[Params, Any, Array]:
         settings, (total, earlier) = task.settings, state
         batch, done = _whole(settings["batch"]), task.tick.number % clock.period(settings) + 1
         inner = done <= batch * _whole(settings["inner_steps"])
@@ -230,7 +216,7 @@ def nested(rule: Rule, variant: Variant) -> Rule:
         total, full = optax.tree.add(total, along), jnp.where(inner, done % batch == 0, done == clock.period(settings))
         share = full / _whole(size).astype(size.dtype)
         moves = {name: _scaled(share * (inner == (name in rule.fast)), entry) for name, entry in total.items()}
-        return moves, (_scaled(~full, total), earlier)
+        return moves, (_scaled(~full, total), earlier), full
 
     return _wrap(rule, clock, first, step)
 
@@ -269,7 +255,9 @@ def variance_reduced(rule: Rule, variant: Variant) -> Rule:
             weights, optax.tree.zeros_like(weights), Sample(index, index, index.astype(task.gamma.dtype), index, index)
         )
 
-    def step(task: Task, weights: Params, epoch: Epoch, sample: Sample, direction: Callable) -> tuple[Params, Epoch]:
+    def step(
+        task: Task, weights: Params, epoch: Epoch, sample: Sample, direction: Callable
+    ) -> tuple[Params, Epoch, Array]:
         batch, storing = _whole(task.settings["batch"]), clock.consumes(task.settings, task.tick.number)
         phase = task.tick.number % (2 * batch)
         slot, drawn = jnp.minimum(phase, batch), split_word(task.tick.word, batch)[0]  # the slot `batch` is never read
@@ -281,7 +269,7 @@ def variance_reduced(rule: Rule, variant: Variant) -> Rule:
         at_anchor = direction(anchor, chosen)
         mean = optax.tree.add(_scaled(phase > 0, epoch.mean), _scaled(storing / task.settings["batch"], at_anchor))
         corrected = optax.tree.add(optax.tree.sub(direction(weights, chosen), at_anchor), mean)
-        return _scaled(~storing, corrected), Epoch(anchor, mean, stored)
+        return _scaled(~storing, corrected), Epoch(anchor, mean, stored), ~storing
 
     return _wrap(rule, clock, first, step)
 

@@ -47,11 +47,12 @@ def make_problem(mdp: MDP, gamma: ArrayLike, *, sigma: ArrayLike = 1.0, features
     if features is None and mdp.features is None:
         raise InputError("This MDP has no features. Pass some, such as features=make_features(mdp, 'gaussian:5').")
     given = cast(Array, mdp.features if features is None else features)
-    phi = jnp.asarray(given)
-    chex.assert_shape(phi, (mdp.states, mdp.actions, None))
+    given = given if hasattr(given, "shape") else jnp.asarray(given)
+    chex.assert_shape(given, (mdp.states, mdp.actions, None))
+    phi = jnp.asarray(given := given * ~mdp.terminal[:, None, None])  # a terminal state is worth 0
     numbers = jnp.asarray(gamma, jnp.result_type(phi, float)), jnp.asarray(sigma, jnp.result_type(phi, float))
     # Rounded to float32, dependent features would become independent ones.
-    moments = stationary_moments(mdp, sampled_law(mdp), given if hasattr(given, "shape") else phi)
+    moments = stationary_moments(mdp, sampled_law(mdp), given)
     return Problem(phi, jnp.asarray(mdp.available), *numbers, *moments)
 
 

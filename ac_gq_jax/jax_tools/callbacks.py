@@ -7,7 +7,7 @@ numbers cross as pairs of 32-bit words.
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -68,8 +68,16 @@ def _in_words(equation: JaxprEqn, role: str) -> Callable:
     if "vmap_method" in equation.params:  # a sweep maps the rule over its runs, which JAX refuses without a method
         changed["vmap_method"] = equation.params["vmap_method"] or "sequential"
 
+    no_derivative = jax.custom_jvp(lambda value: value)
+
+    @no_derivative.defjvp
+    def refuse(*_: Any) -> NoReturn:  # as words, the numbers would have a derivative of 0
+        raise InputError(f"The rule's {role} calls back to Python, and has no derivative. Write it with jax.numpy.")
+
     def call(*inputs: jax.Array) -> list[jax.Array]:
-        words = (jax.lax.bitcast_convert_type(one, WORD) if _is_wide(one.dtype) else one for one in inputs)
+        words = (
+            jax.lax.bitcast_convert_type(no_derivative(one), WORD) if _is_wide(one.dtype) else one for one in inputs
+        )
         outputs = zip(apply(equation, *words, **changed), (one.dtype for one in returned), strict=True)
         return [jax.lax.bitcast_convert_type(one, dtype) if _is_wide(dtype) else one for one, dtype in outputs]
 

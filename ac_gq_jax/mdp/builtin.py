@@ -43,6 +43,7 @@ def baird() -> MDP:
 
     Action 0, the dashed one, leads to one of the six upper states, and action 1, the solid one, to the lower state.
     Each action has its own block of the eight state features, so the 16 features have rank 14. Nothing is paid.
+    Each block starts where Sutton and Barto (2018) start their weights.
     """
     moves = np.array([[1 / 6] * 6 + [0], [0] * 6 + [1]])
     of_state = np.column_stack([np.diag([2] * 6 + [1]), [1] * 6 + [2]])
@@ -53,6 +54,7 @@ def baird() -> MDP:
         start=np.full(7, 1 / 7),
         behaviour=np.tile([6 / 7, 1 / 7], (7, 1)),
         target=np.tile([0, 1], (7, 1)),
+        theta0=np.tile([1, 1, 1, 1, 1, 1, 10, 1], 2),
         gamma=0.99,
         action_names=("dashed", "solid"),
     )
@@ -72,9 +74,10 @@ def leaky(gamma: float) -> MDP:
     return make_mdp(np.array([[[1 - leak, leak]], [[0, 1]]]), [1, 0], gamma=gamma)
 
 
-def random_walk() -> MDP:
-    """Return Sutton's (1988) fair walk from the middle of states 1 to 5. It ends in 0, or in 6, which pays 1."""
-    transition = (np.eye(7, k=-1) + np.eye(7, k=1))[:, None] / 2
-    reward = np.zeros((7, 1, 7))
-    reward[5, 0, 6] = 1
-    return make_mdp(transition, reward, start=np.eye(7)[3], terminal=np.arange(7) % 6 == 0)
+def random_walk(length: int = 5) -> MDP:
+    """Return Sutton's (1988) fair walk from the middle of states 1 to N. It ends in 0, or in N + 1, which pays 1."""
+    states = np.arange(length + 2)
+    transition = (np.eye(len(states), k=-1) + np.eye(len(states), k=1)) / 2
+    reward = np.zeros_like(transition)
+    reward[-2, -1] = 1
+    return make_mdp(transition, reward, start=states == (length + 1) // 2, terminal=states % (length + 1) == 0)

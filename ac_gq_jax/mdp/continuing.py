@@ -1,4 +1,4 @@
-"""From an MDP as it was written to the endless chain that the theorems need."""
+"""From an MDP as it was written to the endless chain of samples that a run takes from it."""
 
 from dataclasses import replace
 
@@ -7,50 +7,36 @@ from numpy.typing import NDArray
 
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.chain import absorbing, closed_classes, moves, period, reachable
+from ac_gq_jax.mdp.episodes import has_episodes, idle_states, lead_back
 from ac_gq_jax.mdp.ids import counted, listing, select, state_ids
 from ac_gq_jax.mdp.model import MDP
+from ac_gq_jax.mdp.outcomes import divide_rewards, largest_reward, random_moves
 
 LARGE_REWARD = 1000
 OFFER_RESTART = "Pass --restart P, such as 0.05, to jump to the start with probability P at each step."
 
 
-def make_continuing(
-    mdp: MDP, *, restart: float = 0.0, rescale_rewards: bool = False, off_policy: bool = False, episodic: bool = False
+def apply_settings(
+    mdp: MDP, *, episodic: bool = True, restart: float = 0.0, rescale_rewards: bool = False, chain: bool = True
 ) -> tuple[MDP, list[str]]:
-    """Return the MDP that a run samples from, and a note for each change or warning.
-
-    Its chain has a unique stationary law: under `mdp.behaviour` if `off_policy`, and otherwise under every policy
-    that uses all the available actions. An MDP that needs no change is returned as it is. Terminal states lead
-    back to the start; if `episodic`, the mask `terminal` still marks them, so that a rule can stop its values there.
-    """
+    """Return the MDP as the settings change it, and a note on each change. Without a `chain`, all is sampled."""
     check_restart(restart)
     notes = []
-    if mdp.terminal.any():
-        meaning = (
-            "A run's values are still those of one episode."
-            if episodic
-            else "A run's values are those of this continuing task, not of one episode."
-        )
+    if not episodic and mdp.terminal.any():
         notes.append(
-            f"The chain must go on, so each terminal state ({_names(mdp, mdp.terminal)}) leads back to the start and "
-            f"pays nothing. {meaning}"
+            f"Each terminal state ({_names(mdp, mdp.terminal)}) leads back to the start and pays nothing. Values are "
+            "those of this continuing task, and not of one episode."
         )
-        mdp = replace(lead_back(mdp), terminal=mdp.terminal & episodic)
-    _check_start(mdp, off_policy)
+        mdp = join_episodes(mdp)
+    if chain:
+        _check_start(mdp)
 
-    if not (kept := reachable(moves(mdp, mdp.available), mdp.start > 0)).all():
-        notes.append(
-            f"Dropped {counted(np.sum(~kept), 'state')} that the start cannot reach ({_names(mdp, ~kept)}), "
-            f"leaving {kept.sum():,}."
-        )
-        mdp = _keep(mdp, kept)
-
-    largest = largest_reward(mdp)
-    if largest == 0:
-        notes.append("Every reward that can be reached is zero, so all policies are equally good.")
-    elif rescale_rewards and largest != 1:
+    largest = largest_reward(mdp, reached_states(mdp) if chain else True)
+    if largest == 0 and largest_reward(mdp) > 0:
+        notes.append("No reward can be reached from the start, so all policies are equally good.")
+    elif rescale_rewards and largest not in (0, 1):
         notes.append(f"Rewards are divided by the largest in size, {largest:g}. Values are in these units.")
-        mdp = replace(mdp, reward=mdp.reward / largest)
+        mdp = divide_rewards(mdp, largest)
     elif largest >= LARGE_REWARD:
         notes.append(
             f"Rewards reach {largest:g} in size, and the default step sizes and radius suit rewards near 1. "
@@ -60,7 +46,7 @@ def make_continuing(
     if restart:
         notes.append(f"Each step jumps to the start with probability {restart:g}. Expected rewards are unchanged.")
         mdp = _mix_restart(mdp, restart)
-    return mdp, notes + _check_chain(mdp, off_policy)
+    return mdp, notes
 
 
 def check_restart(restart: float) -> None:
@@ -69,73 +55,63 @@ def check_restart(restart: float) -> None:
         raise InputError(f"--restart must lie in [0, 1), but is {restart:g}. Pass a small probability, such as 0.05.")
 
 
-def largest_reward(mdp: MDP) -> float:
-    """Return r_max, over the transitions that can happen."""
-    return float(np.abs(mdp.reward[mdp.transition > 0]).max())
-
-
-def lead_back(mdp: MDP) -> MDP:
-    """Return the MDP in which each terminal state is followed by a new episode."""
-    transition = np.where(mdp.terminal[:, None, None], mdp.start, mdp.transition)
+def join_episodes(mdp: MDP) -> MDP:
+    """Return the continuing task in which a terminal state is one like any other, and leads to the start."""
+    transition = np.where((mdp.terminal[:, None] & mdp.available)[..., None], mdp.start, mdp.transition)
     return replace(mdp, transition=transition, terminal=np.zeros(mdp.states, bool))
 
 
-def _names(mdp: MDP, mask: NDArray) -> str:
-    return listing(select(state_ids(mdp), mask))
+def reached_states(mdp: MDP) -> NDArray:
+    """Return the mask of the states that some policy reaches from the start."""
+    return reachable(moves(mdp, mdp.available), mdp.start > 0)
 
 
-def _keep(mdp: MDP, kept: NDArray) -> MDP:
-    cube = np.ix_(kept, np.ones(mdp.actions, bool), kept)
+def as_chain(mdp: MDP) -> MDP:
+    """Return the MDP that a rule is shown, whose terminal states lead back to the start.
+
+    A state that cannot be reached has nothing to learn, so it counts as terminal. It keeps its number.
+    """
+    if not (ends := mdp.terminal | ~reached_states(mdp)).any():
+        return mdp
+    return lead_back(replace(_without_rewards(mdp, ends), terminal=ends))
+
+
+def reached_part(mdp: MDP) -> MDP:
+    """Return the MDP without the states that cannot be reached, for assumptions that speak of every state."""
+    if (kept := reached_states(mdp)).all():
+        return mdp
+    mdp, cube = _without_rewards(mdp, ~kept), np.ix_(kept, np.ones(mdp.actions, bool), kept)
+    if (drawn := mdp.random_rewards) is not None:
+        (state, action, next_state), number = random_moves(mdp), kept.cumsum() - 1
+        drawn = np.column_stack([number[state], action, number[next_state], drawn[:, 3:]])
+    by_state = {
+        name: getattr(mdp, name) for name in ("available", "start", "terminal", "behaviour", "target", "features")
+    }
     return replace(
         mdp,
         transition=mdp.transition[cube],
         reward=mdp.reward[cube],
-        available=mdp.available[kept],
-        start=mdp.start[kept],
-        terminal=mdp.terminal[kept],
-        behaviour=mdp.behaviour[kept],
-        target=None if mdp.target is None else mdp.target[kept],
-        features=None if mdp.features is None else mdp.features[kept],
+        random_rewards=drawn,
         state_names=select(state_ids(mdp), kept),
+        **{name: array[kept] for name, array in by_state.items() if array is not None},
     )
 
 
-def _mix_restart(mdp: MDP, restart: float) -> MDP:
-    """Mix in the jump. It pays the pair's mean reward, so that r(s, a) stays what it was."""
-    jump = restart * mdp.available[..., None] * mdp.start
-    transition = (1 - restart) * mdp.transition + jump
-    mean = np.einsum("sat,sat->sa", mdp.transition, mdp.reward)[..., None]
-    share = np.divide(jump, transition, out=jump, where=jump > 0)
-    return replace(mdp, transition=transition, reward=mdp.reward + share * (mean - mdp.reward))
+def check_chain(mdp: MDP, *, off_policy: bool = False) -> list[str]:
+    """Refuse a chain that gets stuck or has several stationary distributions, and return notes on lesser faults.
 
-
-def _check_start(mdp: MDP, off_policy: bool) -> None:
-    """Refuse a start that is never left, which no restart can mend."""
-    first = mdp.start > 0
-    if mdp.states == 1 or first.sum() > 1:
-        return
-    if absorbing(moves(mdp, mdp.available))[first].all():
-        raise InputError(
-            f"The start (state {_names(mdp, first)}) is absorbing or terminal, so a run would never leave it. "
-            "Choose another with --start ID or --start uniform."
-        )
-    if off_policy and absorbing(moves(mdp, mdp.behaviour))[first].all():
-        raise InputError(
-            f"The start (state {_names(mdp, first)}) is absorbing under the behaviour policy, so a run would never "
-            "leave it. Give the other actions some probability in behaviour, or choose another start with --start."
-        )
-
-
-def _check_chain(mdp: MDP, off_policy: bool) -> list[str]:
-    """Refuse a chain that gets stuck or has several stationary laws, and return notes on lesser faults."""
+    The chain is that of `mdp.behaviour` if `off_policy`, and otherwise of any policy that uses every available action.
+    """
+    mdp = as_chain(mdp)
     graph = moves(mdp, mdp.behaviour if off_policy else mdp.available)
-    under = " under the behaviour policy" if off_policy and mdp.behaviour[mdp.available].min() == 0 else ""
+    under = " under the behaviour policy" if off_policy and not mdp.behaviour[mdp.available].all() else ""
     classes = closed_classes(graph)
     if mdp.states > 1 and (stuck := absorbing(graph)).any():
         several = " and the chain has no unique stationary law" if len(classes) > 1 else ""
+        ending = " To end episodes there, mark it in `terminal`, or give it features of 0."
         raise InputError(
             f"The MDP has {counted(stuck.sum(), 'absorbing state')}{under} ({_names(mdp, stuck)}), so a run would "
-            f"get stuck{several}. {OFFER_RESTART}"
+            f"get stuck{several}. {OFFER_RESTART}{ending if idle_states(mdp).any() else ''}"
         )
     if len(classes) > 1:
         raise InputError(
@@ -144,15 +120,51 @@ def _check_chain(mdp: MDP, off_policy: bool) -> list[str]:
         )
 
     notes = []
-    if (transient := ~classes[0]).any():
+    if (transient := ~classes[0] & ~mdp.terminal).any():
         notes.append(
             f"The chain has {counted(transient.sum(), 'transient state')}{under} ({_names(mdp, transient)}). "
             "The stationary law gives no weight there, so a run learns next to nothing about that part."
         )
     # Episodes are independent of one another, whatever their lengths have in common.
-    if not mdp.terminal.any() and (cycle := period(graph, classes[0])) > 1:
+    if not has_episodes(mdp) and (cycle := period(graph, classes[0])) > 1:
         notes.append(
             f"The chain is periodic{under}, with period {cycle}, so it does not mix as both papers assume. "
             f"{OFFER_RESTART}"
         )
     return notes
+
+
+def _names(mdp: MDP, mask: NDArray) -> str:
+    return listing(select(state_ids(mdp), mask))
+
+
+def _without_rewards(mdp: MDP, states: NDArray) -> MDP:
+    drawn = None if mdp.random_rewards is None else mdp.random_rewards[~states[random_moves(mdp)[0]]]
+    return replace(mdp, reward=np.where(states[:, None, None], 0, mdp.reward), random_rewards=drawn)
+
+
+def _mix_restart(mdp: MDP, restart: float) -> MDP:
+    """Mix in the jump. It pays the pair's mean reward, so that r(s, a) stays what it was."""
+    chance = restart * (mdp.available & ~mdp.terminal[:, None])[..., None]
+    jump = chance * mdp.start
+    transition = (1 - chance) * mdp.transition + jump
+    mean = np.einsum("sat,sat->sa", mdp.transition, mdp.reward)[..., None]
+    share = np.divide(jump, transition, out=jump, where=jump > 0)
+    if (drawn := mdp.random_rewards) is not None:
+        drawn = drawn.copy()
+        drawn[:, 3] *= 1 - share[random_moves(mdp)]
+        move = tuple(np.unique(random_moves(mdp), axis=1))
+        jumps = np.column_stack([*move, share[move], mean[move[:2]]])
+        drawn = np.vstack([drawn, jumps[share[move] > 0]])
+    return replace(mdp, transition=transition, reward=mdp.reward + share * (mean - mdp.reward), random_rewards=drawn)
+
+
+def _check_start(mdp: MDP) -> None:
+    """Refuse a start that is never left, which no restart can mend."""
+    first = mdp.start > 0
+    never_left = mdp.states > 1 and first.sum() == 1 and absorbing(moves(mdp, mdp.available))[first].all()
+    if never_left or mdp.terminal[first].all():
+        raise InputError(
+            f"The start (state {_names(mdp, first)}) is absorbing or terminal, so a run would never leave it. "
+            "Choose another with --start ID or --start uniform."
+        )

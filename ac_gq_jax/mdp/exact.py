@@ -4,6 +4,7 @@ The functions of a policy are pure JAX. They solve concrete inputs in float64, a
 caller's JAX mode. `optimal_values` and `mixing` are NumPy, in float64. Values stop at terminal states.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, cast
 
@@ -18,6 +19,7 @@ from scipy.sparse import csr_array
 
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.chain import closed_classes, period
+from ac_gq_jax.mdp.episodes import first_states
 from ac_gq_jax.mdp.model import MDP, check_gamma
 from ac_gq_jax.mdp.precision import RAREST, TOLERANCE, has_tracer, in_float64, widen
 from ac_gq_jax.mdp.stationary import chain_law, host_law
@@ -44,29 +46,38 @@ def state_chain(mdp: MDP, policy: Table) -> Float[Array, "states states"]:
 def stationary_law(mdp: MDP, policy: Table) -> Table:
     """Return μ(s, a), the stationary law of pairs (actor-critic Eq 1).
 
-    It must be unique. Concrete arrays are refused otherwise; traced ones cannot be, and give one of the laws.
+    In episodes it is each pair's share of the transitions, and so 0 in a terminal state. It must be unique. Concrete
+    arrays are refused otherwise; traced ones cannot be, and give one of the laws.
     """
     chain = state_chain(mdp, policy)
-    if has_tracer(chain):
-        return chain_law(chain.astype(jnp.result_type(chain, float)))[:, None] * policy
-    return jnp.asarray(_pair_law(np.asarray(chain), np.asarray(policy)))
+    if not has_tracer(chain, mdp.start, mdp.terminal):
+        return jnp.asarray(_pair_law(widen(mdp), np.asarray(chain), np.asarray(policy)))
+    chain = chain.astype(jnp.result_type(chain, float))
+    if not has_tracer(mdp.terminal) and not mdp.terminal.any():
+        return chain_law(chain)[:, None] * policy
+    visits = chain_law(jnp.where(mdp.terminal[:, None], first_states(mdp).astype(chain.dtype), chain)) * ~mdp.terminal
+    return (visits / visits.sum())[:, None] * policy
 
 
 def behaviour_law(mdp: MDP) -> NDArray:
     """Return the behaviour's `stationary_law` in NumPy, which spares a run some compiling."""
-    policy, transition = widen((mdp.behaviour, mdp.transition))
-    return _pair_law(np.einsum("sa,sat->st", policy, transition), policy)
+    mdp = widen(replace(mdp, reward=None, features=None))
+    return _pair_law(mdp, np.einsum("sa,sat->st", mdp.behaviour, mdp.transition), mdp.behaviour)
 
 
 def sampled_law(mdp: MDP) -> Table:
     """Return the behaviour's `stationary_law` for another solver: not rounded to JAX's mode, unless it is traced."""
-    if has_tracer(mdp.behaviour, mdp.transition):
+    if has_tracer(mdp.behaviour, mdp.transition, mdp.start, mdp.terminal):
         return stationary_law(mdp, mdp.behaviour)
     return cast(Table, behaviour_law(mdp))
 
 
-def _pair_law(chain: NDArray, policy: NDArray) -> NDArray:
-    law = host_law(chain)[:, None]
+def _pair_law(mdp: MDP, chain: NDArray, policy: NDArray) -> NDArray:
+    if not (first := first_states(mdp)).any():
+        raise InputError("Every episode starts in a terminal state, so nothing is sampled. Give the MDP another start.")
+    law = host_law(np.where(mdp.terminal[:, None], first, chain))[:, None]
+    if mdp.terminal.any():
+        law = law * ~mdp.terminal[:, None] / law[~mdp.terminal].sum()
     return np.where((law > 0) & (policy > 0), np.maximum(law * policy, RAREST), law * policy)
 
 

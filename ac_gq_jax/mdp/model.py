@@ -1,6 +1,5 @@
 """The finite MDP, and the checks on its arrays."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +14,8 @@ from ac_gq_jax.errors import InputError
 ROUNDING = 1e-5
 # How far below zero a probability such as 1 − 0.8 − 0.2 can fall, even in float32.
 SLIVER = 3e-7
+# Numbers that are right to this stay as they are, so a stored MDP loads unchanged.
+LAST_BITS = 1e-13
 
 
 @jax.tree_util.register_dataclass
@@ -24,16 +25,19 @@ class MDP:
 
     Attributes:
         transition: (S, A, S) probabilities. The rows of unavailable actions are zero.
-        reward: (S, A, S) rewards.
+        reward: (S, A, S) rewards, or the means of random ones.
         available: (S, A) mask of the actions that each state has.
         start: (S,) law of the first state.
         terminal: (S,) mask of the states that end an episode. They pay nothing, and loop on themselves, except
-            in an episodic run, where they lead to the start.
+            in a rule's task, where they lead to the start.
         behaviour: (S, A) policy that off-policy algorithms sample from.
         features: (S, A, N) features, if the source has its own.
         gamma: the discount, if the source has its own.
         state_names, action_names: the source's ids, if they are not 0, 1, ...
         target: (S, A) policy that off-policy evaluation learns the values of, if the source has one.
+        theta0: (N,) weights at which the linear rules start, if the source has its own.
+        random_rewards: for the transitions that have several rewards, rows of (state, action, next state, the
+            reward's probability given those three, reward).
     """
 
     transition: Any
@@ -47,6 +51,8 @@ class MDP:
     state_names: tuple[str, ...] | None = field(default=None, metadata={"static": True})
     action_names: tuple[str, ...] | None = field(default=None, metadata={"static": True})
     target: Any = None
+    theta0: Any = None
+    random_rewards: Any = None
 
     @property
     def states(self) -> int:
@@ -69,24 +75,29 @@ def make_mdp(
     state_names: Sequence[str] | None = None,
     action_names: Sequence[str] | None = None,
     target: ArrayLike | None = None,
+    theta0: ArrayLike | None = None,
+    random_rewards: ArrayLike | None = None,
 ) -> MDP:
     """Check shapes and probabilities, and return the MDP in float64.
 
-    `transition` is (S, A, S), and `reward` is (S,), (S, A) or (S, A, S). An all-zero row or a reward of −inf marks
-    an unavailable action. By default the first state is the start and the behaviour is uniform over the available
-    actions.
+    `transition` is (S, A, S), and `reward` is (S,), (S, A) or (S, A, S). With one action, both may be (S, S).
+    `features` are (S, A, N), or (S, N) if they are of the state alone. An all-zero row or a reward of −inf marks an
+    unavailable action. By default the first state is the start and the behaviour is uniform over the available actions.
     """
-    moves = _chances("transition", transition)
-    if moves.ndim != 3 or moves.shape[0] != moves.shape[2] or not moves.size:
-        raise InputError(f"transition must have shape (S, A, S), but has {moves.shape}.")
+    moves, pays = _chances("transition", transition), _numbers("reward", reward, minus_infinity=True)
+    if moves.ndim not in (2, 3) or moves.shape[0] != moves.shape[-1] or not moves.size:
+        raise InputError(f"transition must have shape (S, A, S), or (S, S) for one action, but has {moves.shape}.")
+    if moves.ndim == 2:
+        moves, pays = moves[:, None], pays[:, None] if pays.shape == moves.shape else pays
     states, actions, _ = moves.shape
     ids = _names("state_names", state_names, states)
-    pays = _numbers("reward", reward, (states,), (states, actions), moves.shape, minus_infinity=True)
+    pays = _numbers("reward", pays, (states,), (states, actions), moves.shape, minus_infinity=True)
     pays = np.array(np.broadcast_to(pays.reshape(pays.shape + (1,) * (3 - pays.ndim)), moves.shape))
     forbidden = np.isneginf(pays)
     moves[(forbidden & (moves != 0)).any(-1)], pays[forbidden] = 0, 0
     ends = _ends(terminal, states)
-    _warn_of_lost_rewards(moves, pays, ends, ids)
+    drawn, pays = _random_rewards(random_rewards, moves, pays)
+    _refuse_lost_rewards(moves, pays, drawn, ends, ids)
     moves[ends], pays[ends] = np.eye(states)[ends][:, None], 0
 
     available = np.asarray(moves.any(-1))
@@ -97,10 +108,7 @@ def make_mdp(
         )
     first = np.eye(1, states)[0] if start is None else _chances("start", start, (states,))
     uniform = available / available.sum(-1, keepdims=True)
-    if features is not None:
-        features = _numbers("features", features)
-        if features.ndim != 3 or features.shape[:2] != (states, actions) or not features.size:
-            raise InputError(f"features must have shape ({states}, {actions}, N), but has {features.shape}.")
+    table = None if features is None else checked_features(features, states, actions)
     return MDP(
         transition=_probabilities("transition", moves, available),
         reward=pays,
@@ -108,12 +116,61 @@ def make_mdp(
         start=_probabilities("start", first),
         terminal=ends,
         behaviour=uniform if behaviour is None else _policy("behaviour", behaviour, available),
-        features=features,
+        features=table,
         gamma=None if gamma is None else float(_numbers("gamma", np.squeeze(gamma), ())),
         state_names=ids,
         action_names=_names("action_names", action_names, actions),
         target=None if target is None else _policy("target", target, available),
+        theta0=None if theta0 is None else checked_theta0(theta0, table),
+        random_rewards=drawn,
     )
+
+
+def checked_features(features: ArrayLike, states: int, actions: int) -> NDArray:
+    """Return (S, A, N) features. Those of the state alone are repeated for each action."""
+    table = _numbers("features", features)
+    if table.shape[:-1] not in ((states,), (states, actions)) or not table.size:
+        raise InputError(
+            f"features must have shape ({states}, {actions}, N), or ({states}, N) if they are of the state alone, but "
+            f"has {table.shape}."
+        )
+    return table if table.ndim == 3 else np.repeat(table[:, None], actions, 1)
+
+
+def _random_rewards(given: ArrayLike | None, moves: NDArray, pays: NDArray) -> tuple[NDArray | None, NDArray]:
+    """Return the random rewards of the transitions that can happen, and `pays` with exactly their means."""
+    if given is None or not (rows := _numbers("random_rewards", given)).size:
+        return None, pays
+    if (
+        rows.shape[1:] != (5,)
+        or (rows[:, :4] < 0).any()
+        or ((rows[:, :3] % 1 > 0) | (rows[:, :3] >= moves.shape)).any()
+    ):
+        raise InputError(
+            "Each row of random_rewards must hold the indices of a state, an action and a next state, then a "
+            "probability and a reward."
+        )
+    move = np.ravel_multi_index(tuple(rows[:, :3].T.astype(int)), moves.shape)
+    if not (possible := moves.reshape(-1)[move] != 0).any():
+        return None, pays
+    rows, (listed, group) = rows[possible], np.unique(move[possible], return_inverse=True)
+
+    def named(wrong: NDArray) -> str:
+        return str(list(map(int, np.unravel_index(listed[wrong.argmax()], moves.shape))))
+
+    total = np.bincount(group, rows[:, 3])
+    if (wrong := np.abs(total - 1) > ROUNDING).any():
+        raise InputError(f"The probabilities of the random_rewards of transition{named(wrong)} must sum to 1.")
+    rows[:, 3] /= np.where(np.abs(total - 1) > LAST_BITS, total, 1)[group]
+    mean, size = (np.bincount(group, rows[:, 3] * paid) for paid in (rows[:, 4], np.abs(rows[:, 4])))
+    pays = np.array(pays, order="C")
+    if (wrong := (gap := np.abs(pays.flat[listed] - mean)) > ROUNDING * size).any():
+        raise InputError(
+            f"reward{named(wrong)} must be the mean of that transition's random_rewards, {mean[wrong][0]:.7g}. Change "
+            "both alike, or set random_rewards to None."
+        )
+    pays.flat[listed] = np.where(gap > LAST_BITS * size, mean, pays.flat[listed])
+    return rows, pays
 
 
 def check_gamma(gamma: float, episodic: MDP | None = None, policy: ArrayLike | None = None) -> float:
@@ -156,17 +213,24 @@ def _ends(terminal: ArrayLike | None, states: int) -> NDArray:
     return flags != 0
 
 
-def _warn_of_lost_rewards(moves: NDArray, pays: NDArray, ends: NDArray, ids: Sequence[str] | None) -> None:
+def _refuse_lost_rewards(
+    moves: NDArray, pays: NDArray, drawn: NDArray | None, ends: NDArray, ids: Sequence[str] | None
+) -> None:
     for state in np.flatnonzero(ends).tolist():
         own = pays[state][moves[state] != 0] if moves[state].any() else pays[state, :, state]
-        if own.any():
-            logging.getLogger("ac_gq_jax").warning(
-                "Terminal state %s has a reward of its own, %g, which is never paid: an episode ends on entering a "
-                "terminal state. To count it, add it to the transitions into that state, in an (S, A, S) reward.",
-                ids[state] if ids else state,
-                own[own != 0][0],
+        if (own := np.append(own, [] if drawn is None else drawn[drawn[:, 0] == state, 4])).any():
+            raise InputError(
+                f"State {ids[state] if ids else state} is terminal and has a reward of its own, {own[own != 0][0]:g}, "
+                "which would never be paid: an episode ends on entering a terminal state. Set it to 0 and, if it is "
+                "meant to be paid, add it to the transitions into that state, in an (S, A, S) reward."
             )
-            return
+
+
+def checked_theta0(theta0: ArrayLike, features: NDArray | None) -> NDArray:
+    weights = _numbers("theta0", theta0, *(() if features is None else (features.shape[-1:],)))
+    if weights.ndim != 1:
+        raise InputError(f"theta0 must have one entry for each feature, but has shape {weights.shape}.")
+    return weights
 
 
 def _policy(name: str, values: ArrayLike, available: NDArray) -> NDArray:
@@ -217,5 +281,4 @@ def _probabilities(name: str, rows: NDArray, used: NDArray | bool = True) -> NDA
     wrong = np.asarray(used & (np.abs(sums - 1) > ROUNDING))
     if wrong.any():
         raise InputError(f"The probabilities in {name}{_first(wrong)} sum to {sums[wrong][0]:.7g}, and must sum to 1.")
-    # Rows that are right to the last few bits stay as they are, so a stored MDP loads unchanged.
-    return rows / np.where(used & (np.abs(sums - 1) > 1e-13), sums, 1)[..., None]
+    return rows / np.where(used & (np.abs(sums - 1) > LAST_BITS), sums, 1)[..., None]

@@ -7,11 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.mdp.chain import closed_classes, moves, period, reachable
-from ac_gq_jax.mdp.continuing import check_restart, largest_reward, lead_back, make_continuing
+from ac_gq_jax.mdp.chain import closed_classes, moves, period
+from ac_gq_jax.mdp.continuing import (
+    apply_settings,
+    check_chain,
+    check_restart,
+    join_episodes,
+    reached_part,
+    reached_states,
+)
 from ac_gq_jax.mdp.exact import mixing, optimal_values
 from ac_gq_jax.mdp.ids import action_ids, counted, listing, select, state_ids
 from ac_gq_jax.mdp.model import MDP, ROUNDING
+from ac_gq_jax.mdp.outcomes import largest_reward, possible_rewards
 from ac_gq_jax.mdp.precision import RAREST
 from ac_gq_jax.mdp.span import least_eigenvalue, rank
 from ac_gq_jax.mdp.stationary import host_law
@@ -26,8 +34,9 @@ Finding = tuple[bool, str]
 def summarise(mdp: MDP, gamma: float | None = None, *, restart: float = 0.0) -> dict[str, Any]:
     """Return a JSON-ready account of an MDP. `gamma` defaults to the MDP's own.
 
-    Sizes and values are those of the MDP as written. `assumptions` and `notes` are about the continuing chain that
-    a run with this `restart` would sample. The assumptions left out concern the policy or the network alone.
+    Sizes and values are those of the MDP as written. `notes` are those of a run with this `restart`. The papers
+    know no episodes, so `assumptions` are about the chain that joins them. Those left out concern the policy or the
+    network alone.
     """
     gamma = mdp.gamma if gamma is None else gamma
     if gamma is None:
@@ -38,7 +47,7 @@ def summarise(mdp: MDP, gamma: float | None = None, *, restart: float = 0.0) -> 
     if not np.isfinite(values).all():
         raise InputError(f"Rewards reach {largest_reward(mdp):g} in size, so the values overflow. Scale them down.")
 
-    ids, paid = state_ids(mdp), mdp.reward[mdp.transition > 0]
+    ids, paid = state_ids(mdp), possible_rewards(mdp)
     sampled, notes, refusal = _as_sampled(mdp, restart)
     if mdp.features is None:
         notes.append(
@@ -56,10 +65,10 @@ def summarise(mdp: MDP, gamma: float | None = None, *, restart: float = 0.0) -> 
         "action_ids": list(action_ids(mdp)),
         "start_states": list(select(ids, mdp.start > 0)),
         "terminal_states": list(select(ids, mdp.terminal)),
-        "unreachable_states": list(select(ids, ~reachable(moves(mdp, mdp.available), mdp.start > 0))),
+        "unreachable_states": list(select(ids, ~reached_states(mdp))),
         "optimal_value": values.tolist(),
         "start_value": float(mdp.start @ values),
-        "assumptions": _assumptions(sampled),
+        "assumptions": _assumptions(reached_part(join_episodes(sampled))),
         "notes": notes,
         "refusal": refusal,
     }
@@ -96,19 +105,16 @@ def format_summary(summary: dict[str, Any]) -> str:
 def _as_sampled(mdp: MDP, restart: float) -> tuple[MDP, list[str], str | None]:
     """Return the MDP to judge, a run's notes, and why a run of either algorithm would refuse it."""
     try:
-        sampled, notes = make_continuing(mdp, restart=restart)
+        mdp, notes = apply_settings(mdp, restart=restart)
+        notes += check_chain(mdp)
     except InputError as error:
-        return lead_back(mdp), [], str(error)
+        return mdp, [], str(error)
     if mdp.behaviour[mdp.available].all():
-        return sampled, notes, None
+        return mdp, notes, None
     try:
-        return (
-            sampled,
-            notes + [note for note in make_continuing(sampled, off_policy=True)[1] if note not in notes],
-            None,
-        )
+        return mdp, notes + [note for note in check_chain(mdp, off_policy=True) if note not in notes], None
     except InputError as error:
-        return sampled, notes, f"For Greedy-GQ: {error}"
+        return mdp, notes, f"For Greedy-GQ: {error}"
 
 
 def _assumptions(mdp: MDP) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """What learning rules aim at. These are pure JAX, so they serve in a rule's `prepare`, in its errors and in a bound."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -88,15 +89,22 @@ def live_pairs(mdp: MDP) -> Array:
 
 
 def visit_shares(mdp: MDP, law: Table) -> Table:
-    """Return a law of pairs without the steps that only join two episodes."""
+    """Return a law of pairs without those that have nothing to learn."""
     return law * live_pairs(mdp) / (law * live_pairs(mdp)).sum()
 
 
-def visit_law(mdp: MDP) -> Table:
-    """Return the behaviour's stationary law when each terminal state leads back to the start."""
-    where = jnp.where if has_tracer(mdp.terminal, mdp.start, mdp.transition) else np.where
-    joined = replace(mdp, transition=where(mdp.terminal[:, None, None], mdp.start, mdp.transition))
-    return sampled_law(joined)
+def has_state_features(mdp: MDP) -> Array:
+    """Say whether a state's actions all have the same features. TD then learns state values."""
+    live = live_pairs(mdp)[..., None]
+    first = (mdp.features * (live & (live.cumsum(1) == 1))).sum(1, keepdims=True)
+    return ((mdp.features == first) | ~live).all()
+
+
+def learning_shares(mdp: MDP, law: Table) -> Table:
+    """Return the pairs' weights in TD's mean update. For state values, ρ makes the actions the target's."""
+    shares = visit_shares(mdp, law)
+    where: Callable = jnp.where if has_tracer(mdp, law) else np.where
+    return where(has_state_features(mdp), shares.sum(-1, keepdims=True) * evaluated_policy(mdp), shares)
 
 
 @compiled
@@ -126,7 +134,7 @@ class TDSolution(NamedTuple):
 def solve_td(mdp: MDP, gamma: ArrayLike, trace: ArrayLike, law: Table) -> TDSolution:
     """Solve ΦᵀD(y − Xθ) = 0, or refuse if it has no accurate solution."""
     require_values(mdp, evaluated_policy(mdp), gamma * trace)  # the λ-return is a sum with this discount
-    basis, (x, y) = accurate_basis(mdp.features, visit_shares(mdp, law)), td_errors(mdp, gamma, trace)
+    basis, (x, y) = accurate_basis(mdp.features, learning_shares(mdp, law)), td_errors(mdp, gamma, trace)
     inverse, b = invert(basis, x), basis.coordinates @ y.reshape(-1)
     return TDSolution(inverse.a, b, if_accurate(inverse.shortest @ b, inverse.error, SINGULAR), inverse.moving)
 
@@ -135,12 +143,12 @@ def solve_td(mdp: MDP, gamma: ArrayLike, trace: ArrayLike, law: Table) -> TDSolu
 def td_fixed_point(mdp: MDP, gamma: ArrayLike, *, trace: ArrayLike = 0.0, law: Table | None = None) -> Array:
     """Return the θ at which linear TD(λ) rests, or the shortest if the features are dependent.
 
-    It evaluates the MDP's target policy, or else its behaviour. `trace` is λ. Pairs come from `law`, which by default
-    is the behaviour's stationary one, with each terminal state leading back to the start.
+    It evaluates the MDP's target policy, or else its behaviour. With features of the state alone it learns state
+    values, through importance ratios. `trace` is λ. Pairs come from `law`, by default the behaviour's `stationary_law`.
     """
     if mdp.features is None:
         raise InputError("This MDP has no features. Give it some, as in make_mdp(..., features=...).")
-    law = visit_law(mdp) if law is None else law
+    law = sampled_law(mdp) if law is None else law
     if not has_tracer(mdp, law) and not (np.asarray(law) * live_pairs(mdp)).any():
         raise InputError("The law has no weight outside terminal states. Pass another law, or give another start.")
     return solve_td(mdp, gamma, trace, law).fixed_point

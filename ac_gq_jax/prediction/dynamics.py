@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from ac_gq_jax.core.bound_rule import BoundRule, like
 from ac_gq_jax.core.cells import Cell
 from ac_gq_jax.core.clock import Tick
+from ac_gq_jax.core.means import every_update
 from ac_gq_jax.core.rule import Numbers, Params, Task
-from ac_gq_jax.core.samplers import make_law
+from ac_gq_jax.core.sampler_choice import make_law
 from ac_gq_jax.core.sampling import Law, Source
 from ac_gq_jax.core.theory import Theory
 from ac_gq_jax.errors import NotPredictable
@@ -106,13 +107,13 @@ class Dynamics:
     def noises(self, x: Array, time: Array, every: bool = False) -> list[Noise]:
         """Return the law of u. An outcome that cannot happen may give NaN, so it gives 0 unless `every`."""
         task, params = self.task(time), self.unflatten(x)
-        directions = jax.vmap(lambda sample: self.flatten(self.bound.update(task, params, sample)))
 
         def noise(source: Source) -> Noise:
-            counts = self.by_entry(dict.fromkeys(source.moves or params, 1)) * (
+            counts = self.by_entry(dict.fromkeys(params if source.moves is None else source.moves, 1)) * (
                 every | (source.probability[:, None] != 0)
             )
-            return Noise(source.probability, jnp.where(counts, directions(source.samples), 0), source.link, self.batch)
+            directions = jax.vmap(self.flatten)(every_update(self.bound, source, task, params))
+            return Noise(source.probability, jnp.where(counts, directions, 0), source.link, self.batch)
 
         return list(map(noise, self.law.sources(task, params)))
 
@@ -225,7 +226,7 @@ def _dependence(
     def everything(bound: BoundRule, law: Law, numbers: Numbers, params: Params, step: Array) -> tuple:
         task = _task_at(bound, numbers, step)
         parts = law.sources(task, params)
-        updates = [jax.tree.leaves(jax.vmap(partial(bound.update, task, params))(part.samples)) for part in parts]
+        updates = [jax.tree.leaves(every_update(bound, part, task, params)) for part in parts]
         errors = bound.errors(bound.task(numbers), bound.view(bound.task(numbers), params))
         return (errors, [part.probability for part in parts]), list(zip(*updates, strict=True))
 

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 
+from ac_gq_jax.core.means import Transitions
 from ac_gq_jax.errors import NotPredictable
 from ac_gq_jax.jax_tools.projection import squared_norm
 from ac_gq_jax.jax_tools.runtime import cpu_options
@@ -92,12 +93,9 @@ def make_chain(dynamics: Dynamics, centre: Array) -> Chain:
     steps = jnp.concatenate([top, jnp.broadcast_to(np.eye(size + 1)[-1], (len(top), 1, size + 1))], 1)
     chance, (place, next_place), first = source.probability, jnp.zeros((2, len(top)), int), jnp.ones(1)
     if source.link is not None:  # a state that the stationary law leaves out may still come first
-        [source] = dynamics.law.sources(task._replace(law=task.mdp.behaviour), dynamics.params)
-        assert source.link is not None
-        place, next_place, places = source.link
-        totals = jax.ops.segment_sum(source.probability, place, places)
-        chance = source.probability / jnp.where(totals > 0, totals, 1)[place]
-        first = totals * jnp.repeat(task.mdp.start, places // task.mdp.states)
+        assert isinstance(dynamics.law, Transitions)
+        listing, mdp, (place, next_place, _) = dynamics.law.listing, task.mdp, source.link
+        chance, first = listing.chances(mdp, mdp.behaviour), listing.first_places(mdp, mdp.behaviour)
     return Chain(jnp.where(chance[:, None, None] > 0, steps, 0), chance, place, next_place, first)
 
 

@@ -31,4 +31,6 @@ def bind(rule: str | Rule, **settings: Any) -> Simulation:
         cell = make_cell(found, code, settings)
         check_indices([cell])
         say(cell.model.notes)
-        return Simulation(cell, settings_of(found), single=settings.get("dtype") == "float32")
+        return Simulation(
+            cell, settings_of(found), single=settings.get("dtype") == "float32", built_in=code is not None
+        )

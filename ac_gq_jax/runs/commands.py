@@ -146,8 +146,8 @@ def plan_of(
     rule, name, code = find_rule(algorithm)
     if config is None and case is not None:
         raise InputError("--case picks a sweep from the result named by --config, and there is none.")
-    stored = {} if config is None else read_config(Path(config), case, name, own_mdp="mdp" not in settings)
-    by_flag = {flag(key): (key, value) for part in (defaults, stored, settings) for key, value in part.items()}
+    given = settings if config is None else read_config(Path(config), case, name, dict(settings))
+    by_flag = {flag(key): (key, value) for part in (defaults, given) for key, value in part.items()}
     with on_host():
         return make_plan(rule, name, code, dict(by_flag.values()), **replaced)
 

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from ac_gq_jax.core.cells import Cell, fixed_values
-from ac_gq_jax.core.samplers import own_sampler
+from ac_gq_jax.core.sampler_choice import own_sampler
 from ac_gq_jax.core.settings import Values
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.jax_tools.digests import digest
@@ -119,6 +119,7 @@ def _rule_digests(plans: Sequence[Plan]) -> dict[str, str]:
         for cell in plan.cells:
             settings, claims = {name: cell.settings[name] for name in names}, cell_claims(cell)
             by_horizon[str(cell.settings["horizon"])] += [computed[id(cell.bound)], repr(settings), repr(claims)]
+            by_horizon[str(cell.settings["horizon"])] += [] if plan.judged else [plan.name]  # a twin's holds its prefix
     return {horizon: digest(*parts) for horizon, parts in by_horizon.items()}
 
 

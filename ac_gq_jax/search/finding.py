@@ -41,6 +41,11 @@ class Witnessed(ABC):
     searched: tuple[str, ...]
     instances: int
 
+    def __post_init__(self) -> None:
+        states, actions = self.witness["reward"].shape
+        if states == actions > 1:  # the shapes alone leave the order of the axes in doubt
+            object.__setattr__(self, "witness", {**self.witness, "layout": np.array("sas")})
+
     @abstractmethod
     def _verdict(self) -> str: ...
 

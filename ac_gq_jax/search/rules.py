@@ -67,8 +67,9 @@ def rebound(cell: Cell, mdp: MDP, gamma: Any, own: Mapping[str, Any]) -> BoundRu
 def on_mdp(dynamics: Dynamics, bound: BoundRule, numbers: Mapping[str, Any]) -> tuple[Dynamics, Array]:
     """Return a stand-in's dynamics for a rule that was bound again, and their start."""
     law: Any = dynamics.law
-    state, action, _, next_state, _ = law.listed
-    law = replace(law, listed=law.listed._replace(reward=bound.shared.mdp.reward[state, action, next_state]))
+    state, action, _, next_state, _ = samples = law.listing.samples
+    samples = samples._replace(reward=bound.shared.mdp.reward[state, action, next_state])
+    law = replace(law, listing=replace(law.listing, samples=samples))
     params = bound.start(bound.task(dict(numbers)), jax.random.key(0))
     dynamics = replace(dynamics, bound=bound, law=law, numbers=dict(numbers), params=params)
     return dynamics, dynamics.flatten(params)

@@ -15,7 +15,7 @@ from ac_gq_jax.store.mdps import Arrays
 from ac_gq_jax.store.results import in_the_way
 
 # Settings whose whole effect is on the MDP's arrays. `--config OLD.nc` reads arrays that have had them applied.
-IN_THE_ARRAYS = ("start", "layout", "restart", "rescale_rewards", "features")
+IN_THE_ARRAYS = ("start", "layout", "episodic", "restart", "rescale_rewards", "features")
 ROUNDING = 1e-14  # another CPU may generate the same MDP with other last bits
 
 

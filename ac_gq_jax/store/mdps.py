@@ -25,9 +25,12 @@ STORED = {
     "features": (*PAIR, "feature"),
     "terminal": ("state",),
     "target": PAIR,
+    "first_theta": ("feature",),
+    "random_rewards": ("random_reward", "random_reward_column"),
     "state_name": ("state",),
     "action_name": ("action",),
 }
+FIELDS = {"state_name": "state_names", "action_name": "action_names", "first_theta": "theta0"}  # where they differ
 TEXT = ("state_name", "action_name")
 NUMBER = "mdp.number"  # in a file, which MDP lies where in the grid. It stays true if the grid is cut or reordered.
 
@@ -52,13 +55,12 @@ def stored_mdps(result: xr.Dataset) -> list[Arrays]:
 def stored_mdp(result: xr.Dataset) -> dict[str, NDArray]:
     """Return the arrays of the one MDP that a result was run on, by the names that `load_mdp` takes."""
     [arrays] = stored_mdps(result)
-    return {f"{name}s" if name.endswith("_name") else name: array for name, array in arrays.items()}
+    return {FIELDS.get(name, name): array for name, array in arrays.items()} | {"layout": np.array("sas")}
 
 
 def mdp_arrays(mdp: MDP) -> Arrays:
     """Return what a result stores of an MDP."""
-    arrays = {name: getattr(mdp, name, None) for name in STORED}
-    arrays |= {"state_name": mdp.state_names, "action_name": mdp.action_names}
+    arrays = {name: getattr(mdp, FIELDS.get(name, name)) for name in STORED}
     arrays |= {"terminal": mdp.terminal.astype(float) if mdp.terminal.any() else None}
     return {name: np.asarray(array) for name, array in arrays.items() if array is not None}
 

@@ -22,6 +22,21 @@ def upgrade(result: xr.Dataset) -> xr.Dataset:
     return result if "judging" in result.attrs else _from_version_1(result)
 
 
+def upgraded_config(result: xr.Dataset) -> dict[str, Any]:
+    """Return the settings that would repeat a run today."""
+    config = json.loads(result.attrs["config"])
+    if result.attrs.get("format_version", 1) > 2:
+        return config
+    # Versions 1 and 2 joined episodes unless they were told not to, or sampled every pair at once.
+    return config | {"episodic": bool(config.get("episodic")) or config.get("sampling") == "synchronous"}
+
+
+def is_built_otherwise(result: xr.Dataset, label: str) -> bool:
+    """Say whether a built-in MDP would be another today. Versions 1 and 2 dropped states, and named those they kept."""
+    dropped = "state_name" in result
+    return result.attrs.get("format_version", 1) <= 2 and (dropped or label == "leaky")  # it had no terminal state
+
+
 def upgrade_experiment(stored: xr.Dataset) -> xr.Dataset:
     """Versions 1 and 2 stacked all cases along `case`, padded with NaN to the union of their axes."""
     if stored.attrs["format_version"] > 2 or "layout" not in stored.attrs or "case" not in stored.dims:

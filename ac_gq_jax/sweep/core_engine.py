@@ -34,7 +34,7 @@ class CoreEngine(Engine):
 
     Attributes:
         entries: the size of the largest stepped array.
-        finite: whether the rule's tables hold no infinity and no NaN.
+        finite: whether the tables of the rule and its sampler hold no infinity and no NaN.
         runs_last: whether many runs go through `lanes.py`, in place of `vmap`.
     """
 

@@ -15,7 +15,7 @@ from ac_gq_jax.core.cells import Cell
 from ac_gq_jax.core.engine import Engine, Snapshot
 from ac_gq_jax.core.general_settings import MAX_HORIZON
 from ac_gq_jax.core.rule import Numbers
-from ac_gq_jax.core.samplers import make_sampler
+from ac_gq_jax.core.sampler_choice import make_sampler
 from ac_gq_jax.core.sampling import Sampler
 from ac_gq_jax.core.step import run_key
 from ac_gq_jax.errors import InputError
@@ -150,7 +150,9 @@ def _padded_alike(cells: list[Cell]) -> list[Any]:
 def _both(cell: Cell, sampler: Sampler) -> tuple[Engine, CoreEngine]:
     dtype, entries = cell.settings["dtype"], _entries(cell.bound, cell.numbers)
     bound, sampler = replace(cell.bound, shared=cast(cell.bound.shared, dtype)), sampler.cast(dtype)
-    core = CoreEngine(bound, sampler, entries, all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(bound)))
+    core = CoreEngine(
+        bound, sampler, entries, all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((bound, sampler)))
+    )
     side_by_side = replace(core, runs_last=entries <= MAX_ENTRIES and not sampler.solves())
     return shortcuts.fast_path(bound, sampler) or side_by_side, core
 

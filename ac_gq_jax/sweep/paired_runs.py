@@ -1,12 +1,13 @@
 """The plans of other runs on the same MDPs and seeds: another rule's, under `--beside`, or a rule's own twins."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from ac_gq_jax.core.cells import Cell, bind_cells, first_default, fixed_values, settings_of
 from ac_gq_jax.core.general_settings import CHAIN, MDP
 from ac_gq_jax.core.rule import Rule
-from ac_gq_jax.core.settings import Setting, Values, flag
+from ac_gq_jax.core.settings import Setting, Values, flag, parse_settings
 from ac_gq_jax.core.validation import call, check_among, check_name
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.sweep.grid import Grid
@@ -22,8 +23,6 @@ def plan_beside(plan: Plan, rule: Rule, name: str, code: str | None) -> Plan:
         options["sampling"].parse(plan.general["sampling"])
     except ValueError as error:
         raise InputError(f"For --beside {name}, {flag('sampling')} {error}.") from None
-    if plan.general["episodic"] and "episodic" not in options:
-        raise InputError(f"--beside {name} does not take --episodic.")
     shared = _shared_settings(plan, options)
     defaults = fixed_values(rule) | {one.dimension or key: first_default(one) for key, one in options.items()}
     settings = [defaults | _taken(cell, shared) for cell in plan.cells]
@@ -31,7 +30,9 @@ def plan_beside(plan: Plan, rule: Rule, name: str, code: str | None) -> Plan:
     keys = [(cell.model, repr(one)) for cell, one in zip(plan.cells, settings, strict=True)]
     which = plan.grid.varying([first.setdefault(key, index) for index, key in enumerate(keys)], keep=["horizon"])
     chosen = which.values.reshape(-1)
-    cells = bind_cells(rule, code, [settings[i] for i in chosen], [plan.cells[i].model for i in chosen])
+    on_policy = bool(fixed_values(rule).get("on_policy"))
+    models = {model: model.for_rule(on_policy) for model in {cell.model for cell in plan.cells}}
+    cells = bind_cells(rule, code, [settings[i] for i in chosen], [models[plan.cells[i].model] for i in chosen])
     grid = Grid({str(dim): plan.grid.listed[str(dim)] for dim in which.dims}, ["horizon"])
     notes = []
     if any(one.policy or one.sampler for one in (rule, plan.rule)):
@@ -44,6 +45,8 @@ def plan_twins(plan: Plan) -> dict[str, Plan]:
     if not plan.rule.twins:
         return {}
     asked = [call("twins", plan.rule.twins, cell.settings) for cell in plan.cells]
+    if not all(isinstance(one, Mapping) and all(isinstance(each, Mapping) for each in one.values()) for one in asked):
+        raise InputError("The rule's twins must return changed settings by prefix, as in {'slow_': {'alpha': 0.1}}.")
     if any(one.keys() != asked[0].keys() for one in asked):
         raise InputError("The rule's twins must have the same prefixes in every cell of a sweep.")
     plans = {}
@@ -51,10 +54,31 @@ def plan_twins(plan: Plan) -> dict[str, Plan]:
         check_name("twin", prefix)
         for one in asked:
             check_among("twin", one[prefix], [name for name in plan.cells[0].given if name not in PAIRED_BY])
-        given = [cell.given | one[prefix] for cell, one in zip(plan.cells, asked, strict=True)]
+        given = [cell.given | _parsed(plan, cell, one[prefix]) for cell, one in zip(plan.cells, asked, strict=True)]
         cells = bind_cells(plan.rule, plan.code, given, [cell.model for cell in plan.cells])
-        plans[prefix] = replace(plan, cells=cells, notes=[], judged=False)
+        plans[prefix] = replace(plan, name=f"{plan.name}, {prefix}", cells=cells, notes=[], judged=False)
     return plans
+
+
+def _parsed(plan: Plan, cell: Cell, changes: Values) -> Values:
+    """Return a twin's changes, checked as flags are. A fixed setting takes any value."""
+    names = {one.dimension or name: name for name, one in plan.options.items()}
+
+    def as_given(value: Any, key: str) -> Any:
+        return (value,) if plan.options[names[key]].dimension else value
+
+    now = {name: replace(plan.options[name], default=as_given(cell.settings[key], key)) for key, name in names.items()}
+    try:
+        values = parse_settings(now, {names[key]: value for key, value in changes.items() if key in names})
+    except InputError as error:
+        raise InputError(f"In the rule's twins, {error}") from None
+    parsed = {key: values[names[key]] for key in changes if key in names}
+    for key, value in parsed.items():
+        if plan.options[names[key]].dimension:
+            if len(value) > 1:
+                raise InputError(f"In the rule's twins, {key} takes one value, and not a list.")
+            parsed[key] = value[0]
+    return dict(changes) | parsed
 
 
 def _shared_settings(plan: Plan, options: dict[str, Setting]) -> list[str]:

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from ac_gq_jax.core.cells import Cell, bind_cells, fixed_values, listed_values, make_cells, settings_of
+from ac_gq_jax.core.general_settings import IN_MEMORY, FeatureArray
 from ac_gq_jax.core.models import label
 from ac_gq_jax.core.rule import Rule
 from ac_gq_jax.core.settings import Setting, Values, parse_settings
@@ -87,6 +88,8 @@ def _config(options: dict[str, Setting], values: Values, cells: list[Cell]) -> V
     def plain(value: Any) -> Any:
         if isinstance(value, tuple):
             return [plain(item) for item in value]
+        if isinstance(value, FeatureArray):
+            return IN_MEMORY
         return "rule" if isinstance(value, Rule) else "inf" if value == math.inf else value
 
     config = {}

@@ -5,6 +5,7 @@ import os
 import platform
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ STOPS = 6  # at which the two are compared, from the start on
 FEWEST_TICKS, UPDATES = 20, 300  # past a fast critic's delayed updates; past a block of random numbers
 NANOSECONDS = 1e7  # that the checked ticks of one run may take on the fast path
 ULPS = 256  # by which the two may differ, in an array's largest entry
-NUDGE, SPREAD = 8, 100  # or by SPREAD times what a change of NUDGE ulps in the step sizes does to the plain run
+NUDGE, SPREAD = 8, 100  # or by SPREAD times what a change of NUDGE ulps in the steps and features does to the core
 
 _outcomes: dict[str, bool] = {}
 
@@ -41,29 +42,34 @@ def agrees_with_core(job: Job, mesh: Mesh, size: int, trusted: set[tuple]) -> bo
     """Say whether a job's fast program may run. `trusted` holds those that have passed in this sweep."""
     if (program := (id(job.engine), mesh, size, *job.lanes)) in trusted:
         return True
+    job = _from_busiest_run(job)
     lanes, names = job.batch(0, size)
-    (start, advance), ticks = job.programs(mesh), _checked_ticks(job)
-    engine, span = devices.place(job.engine, mesh, split=False), (np.int64(0), padded_stops(ticks), np.int64(STOPS))
+    (start, advance), lengths = job.programs(mesh), _checked_lengths(job)
+    engine = devices.place(job.engine, mesh, split=False)
 
-    def started(names: NDArray) -> tuple:
+    def started(ticks: NDArray, names: NDArray) -> tuple:
         given = (engine, *devices.place((lanes, names), mesh, split=True))
-        return *given, start(*given), *span
+        return *given, start(*given), np.int64(0), padded_stops(ticks), np.int64(STOPS)
 
-    def fast(names: NDArray) -> Snapshot:
-        return devices.fetch(advance(*started(names))[1])
+    def fast(ticks: NDArray, names: NDArray) -> Snapshot:
+        return devices.fetch(advance(*started(ticks, names))[1])
 
     try:
-        arguments = started(names)
+        arguments = started(lengths[0], names)
         name = _name(job, mesh, start.lower(*arguments[:3]).as_text(), advance.lower(*arguments).as_text())
         known = _remembered(name)
-        snapshots = None if devices.least(known is not None) else fast(names)
+        if unknown := not devices.least(known is not None):
+            fast(lengths[0], names)
     except ProcessLost:
         raise
     except Exception as error:  # if the cause is not the fast path's, the plain one meets it too
         return _fall_back(f"failed ({explain(error)})")
-    if snapshots is not None:
-        known, moved = _compare(job, mesh, ticks, names, snapshots, fast)
-        if known and not moved:  # nothing was shown, so nothing is remembered
+    if unknown:
+        for ticks in lengths:
+            known, moved = _compare(job, mesh, ticks, names, partial(fast, ticks))
+            if moved or not known:
+                break
+        else:  # nothing was shown, so nothing is remembered
             return True
         _remember(name, known)
     if not devices.least(bool(known)):
@@ -72,25 +78,36 @@ def agrees_with_core(job: Job, mesh: Mesh, size: int, trusted: set[tuple]) -> bo
     return True
 
 
-def _checked_ticks(job: Job) -> NDArray:
+def _from_busiest_run(job: Job) -> Job:
+    """Leave out the runs before the first that has the fewest zeros among its numbers: a zero can hide a fault."""
+    first = np.sum([values != 0 for values in job.lanes.values()], 0).argmax()
+    return replace(job, lanes={name: values[first:] for name, values in job.lanes.items()}, names=job.names[first:])
+
+
+def _checked_lengths(job: Job) -> list[NDArray]:
+    """Return the ticks at which to compare, and those of longer checks for a run that has not moved by then."""
     bound = job.core.bound
-    wanted = min(float(bound.rule.clock.ticks(bound.settings, float(UPDATES))), NANOSECONDS / job.engine.nanoseconds())
-    last = min(max(wanted, FEWEST_TICKS), job.stops[-1])
-    return np.append(0, np.geomspace(1, last, STOPS - 1).round()).astype(np.int64)
+    affordable = NANOSECONDS / job.engine.nanoseconds()
+    first = max(min(float(bound.rule.clock.ticks(bound.settings, float(UPDATES))), affordable), FEWEST_TICKS)
+    lasts = np.unique(np.minimum(np.geomspace(first, max(first, affordable), 3).round(), job.stops[-1]))
+    return [np.append(0, np.geomspace(1, last, STOPS - 1).round()).astype(np.int64) for last in lasts]
 
 
 def _compare(
-    job: Job, mesh: Mesh, ticks: NDArray, names: NDArray, snapshots: Snapshot, fast: Callable[[NDArray], Snapshot]
+    job: Job, mesh: Mesh, ticks: NDArray, names: NDArray, fast: Callable[[NDArray], Snapshot]
 ) -> tuple[bool, bool]:
     """Say whether a batch's first and last runs equal the core's, and whether they moved at all."""
-    lanes = job.batch(0, len(names))[0]
+    lanes, snapshots = job.batch(0, len(names))[0], fast(names)
     places = sorted({0, min(len(names), len(job.names)) - 1})
 
     def plain(place: int, names: NDArray, nudge: float = 0) -> Snapshot:
         numbers = {name: values[place] for name, values in lanes.items()}
         numbers |= {name: numbers[name] * (1 + nudge * np.finfo(numbers[name].dtype).eps) for name in ("alpha", "beta")}
+        shared = job.core.bound.shared
+        shared = shared._replace(features=shared.features * (1 + nudge * np.finfo(shared.features.dtype).eps))
+        core = replace(job.core, bound=replace(job.core.bound, shared=shared))
         with jax.default_device(device := mesh.local_devices[0]):
-            return jax.device_get(_plain_program(device.platform)(job.core, numbers, names[place], ticks))
+            return jax.device_get(_plain_program(device.platform)(core, numbers, names[place], ticks))
 
     def same(place: int, names: NDArray, snapshots: Snapshot, expected: Snapshot) -> bool:
         found = jax.tree.map(lambda leaf: leaf[place, :STOPS], snapshots)

@@ -5,8 +5,8 @@ from dataclasses import replace
 from ac_gq_jax.core.bound_rule import BoundRule
 from ac_gq_jax.core.clock import SINGLE_LOOP
 from ac_gq_jax.core.engine import Engine
+from ac_gq_jax.core.means import ExactMean
 from ac_gq_jax.core.rule import Rule
-from ac_gq_jax.core.samplers import ExactMean
 from ac_gq_jax.core.sampling import Sampler
 from ac_gq_jax.core.settings import Values
 from ac_gq_jax.core.theory import Theory

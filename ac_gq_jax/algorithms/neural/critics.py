@@ -73,6 +73,12 @@ def prepare(task: Task) -> Solved:
     return Solved(Actor(available, settings["floor"], np.zeros(available.shape)), kernel, basis)
 
 
+def prepare_with_actor(task: Task) -> Solved:
+    if task.gamma == 1:
+        raise InputError("The actor's step is α/(1 − γ), so gamma must be below 1. Pass one such as --gamma 0.99.")
+    return prepare(task)
+
+
 def start(task: Task, key: Array) -> Params:
     settings = task.settings
     if size := settings["size"] or settings["drawn"]:

@@ -18,6 +18,7 @@ from ac_gq_jax.algorithms.neural.sampler import split_key
 from ac_gq_jax.core.rule import Diagnostic, Diagnostics, Params, Records, Task
 from ac_gq_jax.core.settings import Values
 from ac_gq_jax.mdp.exact import q_values
+from ac_gq_jax.mdp.targets import live_pairs
 
 PAIR = ("state", "action")
 
@@ -28,7 +29,7 @@ def _q_star(task: Task, view: Params) -> Array:
 
 def kernel_gap(task: Task, view: Params) -> Array:
     """Return the root mean square, over pairs, of the critic's distance from one of infinite width."""
-    return jnp.sqrt(jnp.mean((view["q"] - view["shadow"]) ** 2, where=task.mdp.available.reshape(-1)))
+    return jnp.sqrt(jnp.mean((view["q"] - view["shadow"]) ** 2, where=live_pairs(task.mdp).reshape(-1)))
 
 
 def _value(task: Task, view: Params) -> Array:
@@ -68,7 +69,7 @@ def epsilon(run: Records) -> float:
 @partial(jax.jit, static_argnums=1)
 def _epsilon(task: Task, shape: tuple, radius: Array, key: Array, targets: Array) -> Array:
     task, basis = task._replace(settings=task.settings | dict(shape)), task.solved.basis
-    origin, mask = critics.start(task, split_key(key).critic)["origin"], task.mdp.available.reshape(-1)
+    origin, mask = critics.start(task, split_key(key).critic)["origin"], live_pairs(task.mdp).reshape(-1)
     if basis is not None:
         return worst_approximation_error(lambda v: origin["q"] + basis @ v, 0 * origin["q"], radius, targets, mask)
     table = partial(q_table, replace(origin["network"], inputs=task.features))

@@ -47,6 +47,7 @@ class ActorCritic(Engine):
     shadow: KernelCritic | None
     origin: Any
     sampler: ActorSampler
+    gamma: Array
     inner_steps: Array
     sign: Array
     actor_width: int | None = field(metadata=STATIC)
@@ -75,7 +76,7 @@ class ActorCritic(Engine):
 
         def td_step(critic: Any, current: Any) -> tuple[Any, Array]:
             (q, following, visited), cache = critic.evaluate(current, pairs)
-            push = numbers["beta"] * (sample.reward + gamma * following - q)
+            push = numbers["beta"] * (sample.reward + self.gamma * following - q)
             return critic.learn(current, pairs[0], cache, push, _radius(numbers), tick), visited
 
         critic, q = td_step(self.critic, state.critic)
@@ -145,4 +146,5 @@ def fast_path(bound: BoundRule, sampler: ActorSampler) -> ActorCritic:
     actor_width = settings["actor_width"] if settings["actor"] == "network" else None
     inner_steps: Any = np.asarray(settings["inner_steps"], np.int64)
     sign: Any = np.asarray(-1 if settings["objective"] == "cost" else 1, bound.shared.gamma.dtype)
-    return ActorCritic(bound.shared.solved.actor, critic, shadow, origin, sampler, inner_steps, sign, actor_width)
+    actor, gamma = bound.shared.solved.actor, bound.shared.gamma
+    return ActorCritic(actor, critic, shadow, origin, sampler, gamma, inner_steps, sign, actor_width)

@@ -10,6 +10,7 @@ from ac_gq_jax.algorithms.neural import critics
 from ac_gq_jax.core.general_settings import HELD_UP
 from ac_gq_jax.core.rule import Caveat, Task
 from ac_gq_jax.mdp.span import rank
+from ac_gq_jax.mdp.targets import live_pairs
 
 # The term in T hides 1/√m in the errors themselves, so it is claimed of their distances from infinite width.
 AXES = {"width": dict.fromkeys(("kernel_gap", "delta_v_gap", "delta_q_gap"), (-0.5, 1.0))}
@@ -54,7 +55,7 @@ def _by_cell(function: Callable[[Task], float], tasks: xr.DataArray) -> xr.DataA
 
 def _has_room(task: Task) -> bool:
     """Say whether the critic could fit any table, in a large enough ball."""
-    inputs, settings = task.features[task.mdp.available], task.settings
+    inputs, settings = task.features[live_pairs(task.mdp)], task.settings
     if settings["critic"] == "linear":
         return rank(task.features, task.law) == len(inputs)
     weights = critics.count_weights(task, settings["depth"], settings["width"])
@@ -78,7 +79,7 @@ def _radius_advice(result: xr.Dataset, tasks: xr.DataArray) -> list[str]:
     cell, task = result.isel(dict(zip(tasks.dims, index, strict=True))), tasks.values[index]
     if cell["q_star_max"].max() > _reach(task):
         return []
-    settings, keep = task.settings, task.mdp.available.reshape(-1)
+    settings, keep = task.settings, live_pairs(task.mdp).reshape(-1)
     needed = settings["radius"] * 2
     if len(keep) <= 1000:
         covariance, tangent = critics.kernels(task)

@@ -14,7 +14,9 @@ from ac_gq_jax.core.rule import Params, Task
 from ac_gq_jax.core.sampling import BLOCK, Law, PolicyTable, Sampler, Source
 from ac_gq_jax.jax_tools.pytrees import STATIC, cast
 from ac_gq_jax.jax_tools.streams import fold_in, random_uniforms
+from ac_gq_jax.mdp.episodes import stay_at_ends
 from ac_gq_jax.mdp.exact import occupancy, stationary_law
+from ac_gq_jax.mdp.sampling.listing import Listing, list_samples
 from ac_gq_jax.mdp.sampling.moves import Moves, list_moves
 from ac_gq_jax.mdp.sampling.resolvent import (
     change_row,
@@ -25,7 +27,8 @@ from ac_gq_jax.mdp.sampling.resolvent import (
     stationary_inverse,
     stationary_rows,
 )
-from ac_gq_jax.mdp.sampling.transitions import Transition, all_transitions, choose, sample_index, transition_law
+from ac_gq_jax.mdp.sampling.restarts import Restarts, list_restarts
+from ac_gq_jax.mdp.sampling.transitions import Transition, choose, sample_index
 
 # Keeping the occupancy costs S² a step. Past this many states the paper's own rollout is cheaper.
 ROLLOUT_FROM_STATES = 33
@@ -59,6 +62,11 @@ class Laws(NamedTuple):
     stationary: Array | None
 
 
+def actor_discount(gamma: Array) -> Array:
+    """Return the γ of the actor's occupancy. Only a rule whose actor stands still runs at γ = 1, and any serves it."""
+    return gamma * (gamma < 1)
+
+
 def split_key(key: Array) -> Keys:
     return Keys(*jax.random.split(key, 4))
 
@@ -68,13 +76,15 @@ def split_key(key: Array) -> Keys:
 class ActorSampler(Sampler):
     """`transition` and `first_law` are the MDP's transitions and start, in the dtype in which the laws are kept.
 
-    It follows the actor's policy, unless the rule has been given a `policy` of its own.
+    It follows the actor's policy, unless the rule has been given a `policy` of its own. In episodes the critic's
+    transitions skip the terminal states. The occupancy stays in them, where the critic is 0 and moves no actor.
     """
 
     moves: Moves
     transition: Array
     first_law: Array
     gamma: Array
+    restarts: Restarts | None
     iid: bool = field(metadata=STATIC)
     rolls_out: bool = field(metadata=STATIC)
     own_policy: PolicyTable | None = field(metadata=STATIC)
@@ -91,7 +101,7 @@ class ActorSampler(Sampler):
         return key
 
     def noise(self, key: Array, block: Array) -> Array:
-        return random_uniforms(fold_in(key, block), (BLOCK, 6 if self.iid else 5))
+        return random_uniforms(fold_in(key, block), (BLOCK, 6 if self.iid or self.restarts else 5))
 
     def first(self, task: Any, params: Any, key: Array, noise: Any) -> Position:
         keys = split_key(key)
@@ -106,7 +116,7 @@ class ActorSampler(Sampler):
 
     def law(self, task: Task) -> "Observations":
         pairs: Any = np.nonzero(task.mdp.available)
-        listed = all_transitions(task.mdp, next_actions=True)
+        listed = list_samples(task.mdp, next_actions=True, markov=not self.iid, redraws=True)
         return Observations(listed, pairs, not self.iid, self.own_policy or _actors_policy)
 
     def faulty(self, position: Position) -> Array | None:
@@ -120,7 +130,8 @@ class ActorSampler(Sampler):
 
     def solve_laws(self, table: Array) -> Laws:
         chain = jnp.einsum("sa,sat->st", table, self.transition)
-        visits = None if self.rolls_out else discounted_inverse(chain, self.first_law, self.gamma)
+        staying = jnp.where(self.restarts.terminal[:, None], jnp.eye(len(chain)), chain) if self.restarts else chain
+        visits = None if self.rolls_out else discounted_inverse(staying.astype(chain.dtype), self.first_law, self.gamma)
         if self.fragile:
             return Laws(table, visits, stationary_rows(chain))
         return Laws(table, visits, stationary_inverse(chain, self.first_law) if self.iid else None)
@@ -139,7 +150,7 @@ class ActorSampler(Sampler):
 
     def observe(self, laws: Laws, position: Position, noise: Array, tick: Array) -> tuple[Observation, Position]:
         """Return a sample and the next position. As the paper has it, the next step draws its action anew."""
-        here = position.state if laws.stationary is None else draw_state(laws.stationary, noise[5])
+        here = self.critics_state(laws, position, noise)
         action = _act(laws, here, noise[0])
         there, reward = self.moves.draw(here, action, noise[1])
         if laws.occupancy is None:
@@ -150,6 +161,11 @@ class ActorSampler(Sampler):
             visited = draw_state(laws.occupancy, noise[3])
         transition = Transition(here, action, reward, there, _act(laws, there, noise[2]))
         return Observation(transition, (visited, _act(laws, visited, noise[4]))), position._replace(state=there)
+
+    def critics_state(self, laws: Laws, position: Position, noise: Array) -> Array:
+        if laws.stationary is not None:
+            return draw_state(laws.stationary * ~self.restarts.terminal if self.restarts else laws.stationary, noise[5])
+        return self.restarts.after(position.state, noise[5]) if self.restarts else position.state
 
     def roll_out(self, laws: Laws, key: Array, tick: Array, uniform: Array) -> Array:
         """Return the state in which a walk from the start stops, if it goes on with probability γ."""
@@ -169,36 +185,31 @@ class ActorSampler(Sampler):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Observations(Law):
-    """The transition and the pair are independent, and each moves its own weights."""
+    """The transition and the pair are independent."""
 
-    transitions: Transition
+    transitions: Listing
     pairs: tuple[Array, Array]
     markov: bool = field(metadata=STATIC)
     policy: PolicyTable = field(metadata=STATIC)
 
     def sources(self, task: Task, params: Params) -> list[Source]:
-        mdp, listed, table = task.mdp, self.transitions, self.policy(task, params)
-        visits = (1 - task.gamma) * occupancy(mdp, table, task.gamma)[self.pairs]
-        moves = transition_law(mdp, stationary_law(mdp, table), listed, table)
-        link = (listed.state, listed.next_state, mdp.states) if self.markov else None
-        return [
-            Source(visits, Observation(_first_of(listed, len(visits)), self.pairs), moves=("theta",)),
-            Source(moves, Observation(listed, _first_of(self.pairs, len(moves))), link, ("critic", "shadow")),
-        ]
+        mdp, listed, table = task.mdp, self.transitions.samples, self.policy(task, params)
+        gamma = actor_discount(task.gamma)
+        visits = (1 - gamma) * occupancy(mdp, table, gamma)[self.pairs]
+        moves = self.transitions.probabilities(mdp, table, stationary_law(mdp, table))
+        link = self.transitions.link(mdp) if self.markov else None
+        return [Source(visits, self.pairs, field="pair"), Source(moves, listed, link, field="transition")]
 
 
 def make_sampler(task: Task, sampling: str, own_policy: PolicyTable | None) -> ActorSampler:
     mdp, iid = task.mdp, sampling == "iid"
     rolls_out = task.settings["actor"] == "network" or mdp.states >= ROLLOUT_FROM_STATES
-    return ActorSampler(list_moves(mdp), mdp.transition, mdp.start, task.gamma, iid, rolls_out, own_policy)
+    tables = list_moves(stay_at_ends(mdp)), mdp.transition, mdp.start, actor_discount(task.gamma), list_restarts(mdp)
+    return ActorSampler(*tables, iid, rolls_out, own_policy)
 
 
 def _actors_policy(task: Task, params: Params) -> Array:
     return policy(task.solved.actor, params["theta"])
-
-
-def _first_of(listed: Any, count: int) -> Any:
-    return jax.tree.map(lambda leaf: jnp.full(count, leaf[0]), listed)
 
 
 def _act(laws: Laws, state: Array, uniform: Array) -> Array:

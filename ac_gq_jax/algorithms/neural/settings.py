@@ -22,7 +22,6 @@ _printable = (
 )
 SETTINGS: dict[str, Any] = {
     **ONE_SAMPLE_CONSTANT_STEPS,
-    "episodic": None,
     "beta": replace(GENERAL_SETTINGS["beta"], help="the critic moves by beta·T^−power"),
     "radius": replace(GENERAL_SETTINGS["radius"], help="of the projection around the critic's first weights"),
     "records": replace(
@@ -35,6 +34,7 @@ SETTINGS: dict[str, Any] = {
     "widths": Setting(
         (64,),
         "m, or inf",
+        low=1,
         parse=several(count(1, MAX_WIDTH, infinite=True)),
         dimension="width",
         role="run",
@@ -55,7 +55,7 @@ SETTINGS: dict[str, Any] = {
         parse=count(1, MAX_WIDTH),
         needs=(lambda v: v["actor"] == "network", "--actor network"),
     ),
-    "floor": Setting(0.1, "probability spread evenly over the actions", parse=number(0, 1), role="run"),
+    "floor": Setting(0.1, "probability spread evenly over the actions", low=0, high=1, parse=number(0, 1), role="run"),
     "objective": Setting("reward", "reward, or cost to descend as printed", parse=choice("reward", "cost")),
     "inner_steps": Setting(
         (1,),
@@ -67,6 +67,8 @@ SETTINGS: dict[str, Any] = {
     "radius_power": Setting(
         (0.0,),
         "the ball's radius is radius·m^−power",
+        low=0,
+        high=2,
         parse=powers,
         dimension="radius_power",
         role="run",

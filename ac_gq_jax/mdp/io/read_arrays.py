@@ -9,24 +9,32 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.mdp.io.layouts import AXES, could_be, offer, sizes, spelled, warn_of_rivals
+from ac_gq_jax.mdp.io.layouts import AXES, could_be, named_layout, offer, refuse_rivals, sizes, spelled, stated_layout
 from ac_gq_jax.mdp.limits import require_entries, require_size
 from ac_gq_jax.mdp.model import MDP, make_mdp
 
 REQUIRED = ("transition", "reward")
-OPTIONAL = ("features", "start", "behaviour", "target", "gamma", "terminal", "state_names", "action_names")
+OPTIONAL = (
+    *("features", "start", "behaviour", "target", "gamma", "terminal", "theta0", "random_rewards"),
+    *("state_names", "action_names", "layout"),
+)
 
 
 def read_arrays(arrays: Mapping[str, Any], layout: str | None) -> MDP:
     """Return the MDP of arrays named as in an .npz file. `layout` orders the dense 3-D transitions and rewards."""
     given = {key: value for key, value in arrays.items() if value is not None}
     check_keys(given)
+    layout = stated_layout(given.pop("layout", None), layout)
     shapes = {key: _shape(key, value) for key, value in given.items()}
+    if len(shapes["transition"]) == 2:  # one action, so there is no order to doubt
+        check_shapes(shapes, "sas")
+        return make_mdp(_dense(given.pop("transition")), _dense(given.pop("reward")), **given)
     per_action = [key for key in REQUIRED if _per_action(given[key], layout)]
-    loose = [key for key in REQUIRED if key not in per_action and len(shapes[key]) == 3]
+    known = {key: named for key in REQUIRED if (named := named_layout(given[key]))} | dict.fromkeys(per_action, "ass")
+    loose = [key for key in REQUIRED if key not in known and len(shapes[key]) == 3]
     # A dense array beside matrices per action has their order, as in pymdptoolbox, if its shape allows.
     order = layout or ("ass" if per_action and shapes["transition"] == shapes["reward"] else "sas")
-    layouts = {key: "ass" if key in per_action else order for key in REQUIRED}
+    layouts = dict.fromkeys(REQUIRED, order) | known
     _check_reward_shape(shapes["reward"], layouts["reward"], *check_shapes(shapes, layouts["transition"]))
 
     dense: dict[str, Any] = {key: _dense(given[key]) for key in REQUIRED}
@@ -34,11 +42,11 @@ def read_arrays(arrays: Mapping[str, Any], layout: str | None) -> MDP:
     try:
         mdp = make_mdp(**given | dense | ordered)
     except InputError as error:
-        if "transition" in per_action or could_be(dense["transition"], order):
+        if "transition" in known or could_be(dense["transition"], order):
             raise
         raise InputError(f"{error}{offer([other for other in AXES if could_be(dense['transition'], other)])}") from None
     if layout is None:
-        warn_of_rivals({key: dense[key] for key in loose}, order)
+        refuse_rivals({key: dense[key] for key in loose}, order)
     return mdp
 
 
@@ -54,9 +62,10 @@ def check_keys(keys: Collection[str]) -> None:
 def check_shapes(shapes: Mapping[str, tuple[int, ...]], layout: str) -> tuple[int, int]:
     """Return S and A. Refuse a wrong layout or too large an MDP, from the shapes alone."""
     shape = shapes["transition"]
-    if not (size := sizes(shape, layout)):
+    if not (size := sizes((shape[0], 1, shape[1]), "sas") if len(shape) == 2 else sizes(shape, layout)):
         others = [other for other in AXES if sizes(shape, other)]
-        raise InputError(f"transition must have shape {spelled(layout)}, but has {shape}.{offer(others)}")
+        wanted = f"{spelled(layout)}, or (S, S) for one action"
+        raise InputError(f"transition must have shape {wanted}, but has {shape}.{offer(others)}")
     require_size(*size)
     for key, shape in shapes.items():
         require_entries(math.prod(shape), f"{key}, of shape {shape},")

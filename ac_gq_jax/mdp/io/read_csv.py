@@ -14,9 +14,9 @@ from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.ids import listing
 from ac_gq_jax.mdp.io.csv_numbers import read_numbers
 from ac_gq_jax.mdp.io.csv_table import read_rows
-from ac_gq_jax.mdp.io.outcomes import Outcomes, tabulate
 from ac_gq_jax.mdp.limits import require_memory, require_size
 from ac_gq_jax.mdp.model import MDP, ROUNDING, SLIVER, make_mdp
+from ac_gq_jax.mdp.outcomes import Outcomes, tabulate
 
 BATCH = 50_000  # rows read between checks of the size
 BYTES_PER_ROW = 600  # as Python strings, and then arrays
@@ -37,7 +37,7 @@ def read_csv(path: Path) -> MDP:
     outcomes = Outcomes(state, action, next_state, probability, reward)
     _check_outcomes(outcomes, np.array(lines), states, actions)
     return make_mdp(
-        *tabulate(outcomes, len(states), len(actions)),
+        **tabulate(outcomes, len(states), len(actions)),
         state_names=_unless_counting(states),
         action_names=_unless_counting(actions),
     )

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.chain import reachable
 from ac_gq_jax.mdp.ids import start_law
-from ac_gq_jax.mdp.io.outcomes import Outcomes, tabulate
 from ac_gq_jax.mdp.limits import require_size
 from ac_gq_jax.mdp.model import MDP, SLIVER, make_mdp
+from ac_gq_jax.mdp.outcomes import Outcomes, tabulate
 
 END = "end"
 
@@ -75,9 +75,9 @@ def read_table(table: Any, start: str | int | None, own_law: Any = None) -> MDP:
     if (diverted := terminated & ~terminal[outcomes.next_state]).any():
         outcomes = outcomes._replace(next_state=np.where(diverted, states, outcomes.next_state))
         law, terminal, ids = np.append(law, 0), np.append(terminal, True), [*ids, END]
-    transition, reward = tabulate(outcomes, len(ids), actions)
-    reward[terminal] = 0  # Gymnasium never pays these either, so nothing is lost
-    return make_mdp(transition, reward, start=law, terminal=terminal, state_names=ids if END in ids else None)
+    # Gymnasium never pays a terminal state's own rewards either, so nothing is lost.
+    arrays = tabulate(outcomes.select(~terminal[outcomes.state]), len(ids), actions)
+    return make_mdp(**arrays, start=law, terminal=terminal, state_names=ids if END in ids else None)
 
 
 def _value(text: str) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.mdp.io.layouts import stated_layout
 from ac_gq_jax.mdp.io.read_arrays import check_keys, check_shapes, read_arrays
 from ac_gq_jax.mdp.limits import require_memory
 from ac_gq_jax.mdp.model import MDP
@@ -25,6 +26,8 @@ def read_npz(path: Path, layout: str | None) -> MDP:
             members = {name.removesuffix(".npy"): name for name in archive.namelist()}
             check_keys(members)
             headers = {key: _header(key, archive.open(name)) for key, name in members.items()}
+            if "layout" in members and math.prod(headers["layout"][0]) == 1:
+                layout = stated_layout(npy.read_array(archive.open(members["layout"])), layout)
             check_shapes({key: shape for key, (shape, _) in headers.items()}, layout or "sas")
             require_memory(sum(math.prod(shape) * dtype.itemsize for shape, dtype in headers.values()), "Unpacking it")
             arrays = {key: npy.read_array(archive.open(name), allow_pickle=False) for key, name in members.items()}

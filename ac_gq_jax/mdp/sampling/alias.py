@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from ac_gq_jax.mdp.exact import behaviour_law
 from ac_gq_jax.mdp.model import MDP
+from ac_gq_jax.mdp.outcomes import in_rows, list_outcomes
 from ac_gq_jax.mdp.sampling.transitions import Transition, sample_index
 
 WORD = 2**32
 
 
 class AliasSampler(NamedTuple):
-    """Each cell holds two outcomes (s, a, s′) and the threshold between them.
+    """Each cell holds two outcomes (s, a, r, s′) and the threshold between them.
 
     A Markov sampler has a row of cells for each state. An i.i.d. one reads the same arrays as a single row, so the
     two share a compiled program. An outcome is packed into one word, which saves two look-ups.
@@ -61,21 +62,22 @@ def split_word(word: Array, count: Array) -> tuple[Array, Array]:
 
 def make_alias_sampler(mdp: MDP, sampling: str) -> AliasSampler:
     """Return the sampler of one trajectory (`markov`), or of independent stationary transitions (`iid`)."""
-    joint = (mdp.behaviour[..., None] * mdp.transition).reshape(mdp.states, -1)
-    length = int((joint > 0).sum(-1).max())
-    support = np.argsort(joint == 0, axis=-1, kind="stable")[:, :length]
-    weights = np.take_along_axis(joint, support, -1)
+    outcomes = list_outcomes(mdp)
+    joint = mdp.behaviour[outcomes.state, outcomes.action] * outcomes.probability
+    outcomes, joint = outcomes.select(joint > 0), joint[joint > 0]
+    place, filled = in_rows(outcomes.state, mdp.states)
+    weights, length = joint[place] * filled, place.shape[1]
     if sampling == "iid":
         weights = (behaviour_law(mdp).sum(-1, keepdims=True) * weights).reshape(1, -1)
     keep, alias = map(np.array, zip(*map(_alias_row, weights), strict=True))
     own = np.arange(weights.size).reshape(weights.shape)
     cells = np.stack([own, own[:, :1] + alias], -1).reshape(-1)
-    state, (action, next_state) = cells // length, np.divmod(support.reshape(-1)[cells], mdp.states)
+    state, action, next_state, _, reward = outcomes.select(place.reshape(-1)[cells])
     bits = (mdp.states - 1).bit_length()
     arrays = (
         np.minimum(np.round(keep * WORD), WORD - 1).astype(np.uint32).reshape(-1),
         (state | next_state << bits | action << 2 * bits).astype(np.int32),  # the limit on S²A leaves room
-        mdp.reward[state, action, next_state],
+        reward,
         np.array(bits, np.int32),
         np.array(weights.shape[1], np.uint32),
         np.array(0 if sampling == "iid" else length, np.uint32),

@@ -6,11 +6,12 @@ import numpy as np
 from jaxtyping import Array
 
 from ac_gq_jax.mdp.model import MDP
+from ac_gq_jax.mdp.outcomes import in_rows, list_outcomes
 from ac_gq_jax.mdp.sampling.transitions import choose
 
 
 class Moves(NamedTuple):
-    """Each pair's possible next states, with their cumulative probabilities and rewards."""
+    """Each pair's possible next states and rewards, with their cumulative probabilities."""
 
     target: Array
     cumulative: Array
@@ -22,7 +23,8 @@ class Moves(NamedTuple):
 
 
 def list_moves(mdp: MDP) -> Moves:
-    branches = (mdp.transition > 0).sum(-1).max()
-    target = np.argsort(mdp.transition == 0, axis=-1, kind="stable")[..., :branches].astype(np.int32)
-    cumulative = np.take_along_axis(mdp.transition, target, -1).cumsum(-1)
-    return Moves._make((target, cumulative, np.take_along_axis(mdp.reward, target, -1)))
+    outcomes = list_outcomes(mdp)
+    place, filled = in_rows(outcomes.state * mdp.actions + outcomes.action, mdp.available.size)
+    cumulative = (outcomes.probability[place] * filled).cumsum(-1)
+    tables = outcomes.next_state[place].astype(np.int32), cumulative, outcomes.reward[place]
+    return Moves._make(table.reshape(*mdp.available.shape, -1) for table in tables)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from ac_gq_jax.mdp.episodes import stay_at_ends
 from ac_gq_jax.mdp.exact import Table, stationary_law
 from ac_gq_jax.mdp.model import MDP
 
@@ -34,12 +34,22 @@ def sample_index(key: Array, weights: ArrayLike) -> Array:
     return choose(jnp.cumsum(weights), jax.random.uniform(key, dtype=jnp.float32))
 
 
+def sample_reward(key: Array, mdp: MDP, move: tuple[ArrayLike, ArrayLike, ArrayLike]) -> Array:
+    """Draw the reward of a transition (s, a, s′)."""
+    mean = jnp.asarray(mdp.reward)[move]
+    if mdp.random_rewards is None:
+        return mean
+    rows = jnp.asarray(mdp.random_rewards)
+    own = (rows[:, :3] == jnp.array(move)).all(-1)
+    return jnp.where(own.any(), rows[sample_index(key, rows[:, 3] * own), 4], mean)
+
+
 def sample_markov(key: Array, mdp: MDP, policy: Table, state: ArrayLike) -> Transition:
     """Take one step of a trajectory from `state`. Go on from the result's `next_state`."""
     keys, policy = jax.random.split(key, 3), jnp.asarray(policy)
     action = sample_index(keys[0], policy[state])
     next_state = sample_index(keys[1], jnp.asarray(mdp.transition)[state, action])
-    reward = jnp.asarray(mdp.reward)[state, action, next_state]
+    reward = sample_reward(jax.random.fold_in(keys[1], 1), mdp, (state, action, next_state))
     next_action = sample_index(keys[2], policy[next_state])
     return Transition(jnp.asarray(state, jnp.int32), action, reward, next_state, next_action)
 
@@ -53,6 +63,7 @@ def sample_iid(key: Array, mdp: MDP, policy: Table) -> Transition:
 def sample_rollout(key: Array, mdp: MDP, policy: Table, gamma: ArrayLike) -> tuple[Array, Array]:
     """Return (ŝ, â) after a geometric number of steps from the start (actor-critic Section 2.4, step 5)."""
     length_key, start_key, walk_key, action_key = jax.random.split(key, 4)
+    mdp = stay_at_ends(mdp)
     length = jax.random.geometric(length_key, 1 - gamma, dtype=jnp.int32) - 1
 
     def walk(step: Array, state: Array) -> Array:
@@ -60,21 +71,3 @@ def sample_rollout(key: Array, mdp: MDP, policy: Table, gamma: ArrayLike) -> tup
 
     state = jax.lax.fori_loop(jnp.int32(0), length, walk, sample_index(start_key, mdp.start))
     return state, sample_index(action_key, jnp.asarray(policy)[state])
-
-
-def all_transitions(mdp: MDP, *, next_actions: bool) -> Transition:
-    """List every transition that can occur, as arrays. Without `next_actions`, the action stands in for the next."""
-    state, action, next_state = np.nonzero(mdp.transition)
-    next_action = action
-    if next_actions:
-        row, next_action = np.nonzero(mdp.available[next_state])
-        state, action, next_state = state[row], action[row], next_state[row]
-    indices = np.array([state, action, next_state, next_action], np.int32)
-    return Transition._make((*indices[:2], mdp.reward[state, action, next_state], *indices[2:]))
-
-
-def transition_law(mdp: MDP, pairs: Table, listed: Transition, policy: Table | None = None) -> Array:
-    """Return the probability of each of `all_transitions`, given the law of pairs and any policy of next actions."""
-    state, action, _, next_state, next_action = listed
-    law = pairs[state, action] * mdp.transition[state, action, next_state]
-    return law if policy is None else law * policy[next_state, next_action]
