@@ -1,5 +1,6 @@
 """Gradient TD: it stays bounded where TD diverges, at a cost where TD does not."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -27,7 +28,19 @@ PROFILES = {
 GARNET = "G(10,5,10,5), γ=0.95, θ₀=0"
 TIED = "TD, with the behaviour as its target"
 COLOUR = dict(zip(NAMES.values(), COLOURS, strict=False)) | {TIED: COLOURS[0]}
+# Sutton and Barto's figures: the rule, and its constant steps
+BOOK: dict[str, tuple[str, dict[str, Any]]] = {
+    "11.2": ("td", {"alpha": 0.01, "alpha_power": 0}),
+    "11.5": ("tdc", {"alpha": 0.005, "beta": 0.05, "alpha_power": 0, "beta_power": 0}),
+}
 DASHES = {"TDC": "--", TIED: ":"}  # TDC's curves lie on GTD2's
+
+
+def book_figure(number: str, horizons: Sequence[int]) -> xr.Dataset:
+    """Return the weights and errors after each count of mean updates, on Baird's MDP with its 8 state features."""
+    baird, (rule, steps) = load_mdp("baird"), BOOK[number]
+    by_state = replace(baird, features=baird.features[:, 0, :8], theta0=baird.theta0[:8])
+    return ac_gq.run(rule, mdp=by_state, sampling="mean", horizons=horizons, seeds=1, records=1, **steps)
 
 
 def run(profile: str) -> Cases:
@@ -43,7 +56,8 @@ def run(profile: str) -> Cases:
         steps: list[dict[str, Any]] = [dict.fromkeys(names, c) for c in sizes]
         by_size = [sweep(rule, horizons=horizon, **on_policy, **one)["mspbe"] for one in steps]
         cases[f"{NAMES[rule]}, by step"] = xr.concat(by_size, "alpha").assign_coords(alpha=list(sizes)).to_dataset()
-    return cases
+    counts = (1, 1000) if profile == "smoke" else (1, *range(10, 1001, 10))
+    return cases | {f"Figure {number}": book_figure(number, counts) for number in BOOK}
 
 
 def slowest_rates(case: xr.Dataset) -> dict[str, float]:
@@ -97,8 +111,40 @@ def _by_step(cases: Cases, name: str) -> xr.DataArray:
     return cases[f"{name}, by step"]["mspbe"].squeeze("horizon")
 
 
+def _book_cases(cases: Cases) -> Cases:
+    """A result that an earlier release stored has none."""
+    return {number: cases[label].squeeze("seed") for number in BOOK if (label := f"Figure {number}") in cases}
+
+
+def _draw_book(ax: Axes, number: str, case: xr.Dataset) -> None:
+    rule, weights = BOOK[number][0], case["final_theta"].values.T
+    curves = {"$w_1$ to $w_6$": weights[0], "$w_7$": weights[6], "$w_8$": weights[7]}
+    if rule == "tdc":
+        curves |= {"root value error": case["final_value_error"] ** 0.5, "root MSPBE": case["final_mspbe"] ** 0.5}
+    for (label, curve), colour in zip(curves.items(), COLOURS, strict=False):
+        ax.plot(case["horizon"], curve, color=colour, ls="--" if label.startswith("root") else "-", label=label)
+    ax.set(xlabel="mean updates", title=f"Sutton and Barto's Figure {number}: {NAMES[rule]}")
+    label_curves(ax)
+
+
+def _describe_book(cases: Cases) -> str:
+    if not (book := _book_cases(cases)):
+        return ""
+    td, tdc = (book[number].isel(horizon=-1) for number in BOOK)
+    weights = td["final_theta"].values
+    return (
+        f" With Sutton and Barto's 8 state features, start and steps, {td['horizon'].item():,.0f} mean updates take "
+        f"TD's w₁ to w₆ to {span(weights[:6], '.1f')}, w₇ to {weights[6]:.1f} and w₈ to {weights[7]:.1f} (their Figure "
+        f"11.2). TDC's root MSPBE falls to {tdc['final_mspbe'].item() ** 0.5:.4f}, while its root value error stays at "
+        f"{tdc['final_value_error'].item() ** 0.5:.3f} (Figure 11.5)."
+    )
+
+
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
-    figure, axes = panels(3, 2)
+    book = _book_cases(cases)
+    figure, axes = panels(4 if book else 3, 2)
+    for ax, (number, case) in zip(axes[6:], book.items(), strict=True):
+        _draw_book(ax, number, case)
     colours = [COLOUR[name] for name in _names(cases)]
     _draw_runs(axes[0], cases, "mspbe", "MSPBE")
     _draw_runs(axes[1], cases, "value_error", "value error")
@@ -152,7 +198,8 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         "stable linear update's mean MSPBE is O(1/√T).",
         settings="Baird's MDP for action values, γ=0.99, θ₀=1 in every entry. On-policy: "
         f"{on_policy}. All rules see the same Markov samples. α=β=1/√T, a ridge of 1, "
-        f"{size(cases['TD, Baird'])}. The control is TD on Baird's MDP.",
+        f"{size(cases['TD, Baird'])}. The control is TD on Baird's MDP. The book's figures take α=0.01 for TD, and "
+        "α=0.005 and β=0.05 for TDC. The tests hold them to our own NumPy run of the book's set-up.",
         seen=f"On Baird's MDP, {diverged['TD']} seeds of TD diverge by the longest horizon, and "
         f"{sum(diverged[name] for name in names[1:])} of the gradient rules'; with the behaviour as its target, "
         f"{int(cases[TIED]['diverged'].isel(horizon=-1).sum())} of TD's. The gradient rules' MSPBE has "
@@ -161,6 +208,7 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         f"slow: their slowest modes decay at rates {span((slowest[name] for name in names[1:]), '.2g')}, so with these "
         f"steps the start lasts until T is about {span((slowest[name] ** -2 for name in names[1:]), '.0e')}. "
         "On-policy, the MSPBE has "
-        f"{verdicts(pick(rates, label='on-policy'))}. With each rule at its best step, it is TD's times {costs}.",
+        f"{verdicts(pick(rates, label='on-policy'))}. With each rule at its best step, it is TD's times {costs}."
+        + _describe_book(cases),
         table=table,
     )

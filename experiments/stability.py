@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from scipy.linalg import eigvalsh
 
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate
-from ac_gq_jax.mdp import make_mdp, stationary_law
+from ac_gq_jax.mdp import load_mdp, stationary_law
 from ac_gq_jax.report import Description, draw_mdp, panels, span
 
 from ._common import Cases
@@ -46,7 +48,9 @@ def _search(rule: str, on_policy: bool, ratio: float | None) -> xr.Dataset:
 
     if not (found := at(SIZES[0])).diverges and (found := at(SIZES[-1])).diverges:
         found = next((one for one in map(at, SIZES[1:-1]) if one.diverges), found)
-    arrays = {name: (DIMS.get(name, ("state", "action")), array) for name, array in found.witness.items()}
+    arrays = {
+        name: (DIMS.get(name, ("state", "action")), found.witness[name]) for name in found.witness if name != "layout"
+    }
     facts = {"rule": rule, "policy": "on" if on_policy else "off", "ratio": "" if ratio is None else f"{ratio:g}"}
     return xr.Dataset(
         arrays, attrs=facts | {"diverges": int(found.diverges), "growth": found.growth, "tried": found.instances}
@@ -84,15 +88,35 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     return figure
 
 
-def _largest_ridge(case: xr.Dataset) -> float:
-    """Return −λ_max(H⁻¹AAᵀ), where H is the symmetric part of TD's A, or infinity if A is positive definite."""
-    mdp = make_mdp(case["transition"].values, case["reward"].values, behaviour=case["behaviour"].values)
-    phi, law = case["features"].values, np.asarray(stationary_law(mdp, mdp.behaviour))
-    later = np.einsum("sat,tb,tbi->sai", mdp.transition, case["target"].values, phi)
-    matrix = np.einsum("sa,sai,saj->ij", law, phi, phi - case["gamma"].item() * later)
-    if np.linalg.eigvalsh(symmetric := (matrix + matrix.T) / 2)[0] > 0:
-        return np.inf
-    return float(-np.linalg.eigvals(np.linalg.solve(symmetric, matrix @ matrix.T)).real.max())
+def tdrc_limits(a: NDArray, c: NDArray) -> tuple[float, float]:
+    """Return the β/α above which, and the ridge below which, TDRC is stable (Jin, White and Wang, Lemma 4)."""
+    h = (a + a.T) / 2
+    ratio = max(0, -eigvalsh(h, c)[0])
+    largest = eigvalsh(-h, a @ a.T)[-1]
+    return ratio, 1 / largest if largest > 0 else np.inf
+
+
+def _td_matrices(case: xr.Dataset) -> tuple[NDArray, NDArray]:
+    """Return A = E[φ(φ − γφ′)ᵀ] and C = E[φφᵀ] on a witness."""
+    mdp = load_mdp({name: array.values for name, array in case.items()}, layout="sas")
+    phi, law = mdp.features, np.asarray(stationary_law(mdp, mdp.behaviour))
+    if (phi == phi[:, :1]).all():  # state values are learnt, so ρ weighs the actions
+        law = law.sum(-1, keepdims=True) * mdp.target
+    later = np.einsum("sat,tb,tbi->sai", mdp.transition, mdp.target, phi)
+    a, c = (np.einsum("sa,sai,saj->ij", law, phi, right) for right in (phi - mdp.gamma * later, phi))
+    return a, c
+
+
+def _tdrc_witnesses(failures: Cases) -> str:
+    witnesses = [case for case in failures.values() if case.attrs["rule"] == "tdrc" and "target" in case]
+    if not witnesses:
+        return ""
+    ratios, ridges = np.transpose([tdrc_limits(*_td_matrices(case)) for case in witnesses])
+    inside = (ratios < [float(case.attrs["ratio"]) for case in witnesses]) & (ridges > 1)
+    return (
+        f" On TDRC's witnesses the condition asks for β/α above {span(ratios)} and a ridge below {span(ridges)}, so "
+        f"{inside.sum() or 'none'} of those runs met it."
+    )
 
 
 def describe(cases: Cases, rates: list[Rate]) -> Description:
@@ -109,18 +133,16 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         }
 
     failures = _failures(cases)
-    ridges = [_largest_ridge(case) for case in failures.values() if case.attrs["rule"] == "tdrc" and "target" in case]
-    covered = "are outside that condition" if max(ridges, default=0) <= 1 else "are not all outside that condition"
     return Description(
         claim="TD is stable on-policy. GTD2 is stable off-policy too, and so are TDC and Greedy-GQ if ω moves fast "
-        "enough. TDRC's theorem needs TD's matrix A to be positive definite, or else a ridge below −λ_max(H⁻¹AAᵀ), "
-        "where H is A's symmetric part.",
+        "enough. With TD's matrix A nonsingular, H its symmetric part and C=E[φφᵀ], TDRC is stable if β/α exceeds "
+        "max(0, −λ_min(C⁻¹H)), and either H is positive semidefinite or the ridge is below 1/λ_max(−(AAᵀ)⁻¹H) (Jin, "
+        "White and Wang, “On Convergence of Gradient Temporal-Difference Learning with Regularized Corrections and "
+        "Eligibility Traces”, Lemma 4, which corrects the bound on the ridge in the TDRC paper).",
         settings=f"`worst` with 2 actions and γ=0.95, up to {SIZES[-1][0]} states S and {SIZES[-1][1]} features N. The "
         "larger step is 1/√T, and TDRC's ridge is 1. Growth is that of ‖θ‖ for each unit of the sum of the steps; "
         "where nothing diverges it is the nearest miss. Each failure was confirmed by a run.",
         seen=f"{len(failures)} of {len(cases)} searches found a divergence: {'; '.join(failures) or 'none'}. That the "
-        "others found none is evidence, not proof."
-        + f" TDRC's witnesses allow a ridge of at most {span(ridges)}, so they {covered}."
-        * bool(ridges),
+        "others found none is evidence, not proof." + _tdrc_witnesses(failures),
         table=list(map(row, cases.values())),
     )
