@@ -62,6 +62,7 @@ def test_all_claims_answer_in_json(results):
             assert result["checked_on"].startswith("random instances")
 
 
+@pytest.mark.slow
 def test_the_search_refutes_just_the_claims_that_have_errata(results):
     refuted = {id for id, result in results.items() if result["verdict"] == "refuted"}
     assert {"gq.lemma-2", "ac.lemma-g.1"} <= refuted
@@ -72,6 +73,7 @@ def test_the_search_refutes_just_the_claims_that_have_errata(results):
         assert results[id]["corrected"]["instances"] >= 200
 
 
+@pytest.mark.slow
 def test_a_reported_instance_gives_the_reported_sides(results):
     found = results["ac.lemma-g.1"]
     x, y, a1, a2, b1, b2, b3 = (found["instance"][name] for name in ("x", "y", "a1", "a2", "b1", "b2", "b3"))
@@ -79,10 +81,12 @@ def test_a_reported_instance_gives_the_reported_sides(results):
     assert (found["left"], found["right"]) == pytest.approx((y, (2 * b2 + b3**2 + 2 * a2 * b1) / (1 - 2 * a1 * b1)))
 
 
+@pytest.mark.slow
 def test_a_result_does_not_depend_on_what_else_is_asked(results):
     assert check_claims(["ac.lemma-c.8"]) == [results["ac.lemma-c.8"]]
 
 
+@pytest.mark.slow
 def test_shrinking_a_constant_below_its_worst_ratio_flips_the_verdict(results):
     worst = results["ac.lemma-c.8"]["worst_ratio"]
     shrunk, roomy = verdicts(
@@ -92,6 +96,7 @@ def test_shrinking_a_constant_below_its_worst_ratio_flips_the_verdict(results):
     assert (shrunk["verdict"], roomy["verdict"]) == ("refuted", "holds")
 
 
+@pytest.mark.slow
 def test_climbing_finds_what_random_instances_miss(results):
     assert any(r["verdict"] == "refuted" and r["random_ratio"] < 1 for r in results.values())
     assert results["gq.lemma-6"]["parts"]["g₂"] == pytest.approx(1, abs=1e-3)  # attained when z lies along a unit φ
@@ -124,6 +129,7 @@ def test_bad_settings_are_refused(bad):
         check_claims("gq.assumption-2", mdp=garnet(2, 2, 2), **bad)
 
 
+@pytest.mark.slow
 def test_text_shows_the_counterexample_and_is_fair(results):
     text = " ".join(format_claims([results["gq.lemma-2"], results["gq.eq-62"]]).split())
     for phrase in (
@@ -144,6 +150,7 @@ def test_text_shows_the_counterexample_and_is_fair(results):
     assert all(f"{id}: " in format_claims(list(results.values())) for id in results)
 
 
+@pytest.mark.slow
 def test_a_theorems_status_follows_from_its_lemmas(results):
     def standing(found):
         return found["printed"]["verdict"], found["amended"]["verdict"]
@@ -160,6 +167,7 @@ def test_a_theorems_status_follows_from_its_lemmas(results):
     assert not [id for id, claim in LEDGER.items() if claim.errata and not claim.restates and id not in used]
 
 
+@pytest.mark.slow
 def test_the_norm_of_lemma_c_6_is_attained_and_is_not_that_of_the_columns(results):
     (family, compare), *_ = mixing.lemma_c_6.checks
 
@@ -178,6 +186,7 @@ def test_the_proof_of_eq_61_has_one_more_factor_of_lambda():
     assert k.inner_noise(beta, 7) == pytest.approx(error)
 
 
+@pytest.mark.slow
 def test_the_docs_count_the_verdicts(results):
     page = (ROOT / "docs" / "claims.md").read_text(encoding="utf-8")
     counts = {verdict: int(count) for verdict, count in re.findall(r"^\| `([a-z-]+)` \| (\d+) \|", page, re.M)}
@@ -223,6 +232,7 @@ def test_assumptions_fail_on_the_mdps_that_break_them(transition, features, fail
     assert "K_printed" in format_claims([theorem, *found])
 
 
+@pytest.mark.slow
 def test_regularity_needs_more_pairs_than_weights(results):
     assert results["ac.assumption-2.7"]["verdict"] == "not-applicable"
     mdp = garnet(10, 3, 3)
@@ -251,6 +261,7 @@ def test_the_experiment_imports_public_names_and_older_copies_find_theirs():
         assert set(names.split()) <= set(vars(importlib.import_module(f"ac_gq_jax.claims.{module}")))
 
 
+@pytest.mark.slow
 def test_the_experiment_takes_each_rate_from_its_experiment(results, tmp_path, monkeypatch):
     spec = importlib.util.spec_from_file_location("claims_experiment", ROOT / "experiments" / "claims.py")
     experiment = importlib.util.module_from_spec(spec)

@@ -81,6 +81,7 @@ def test_the_plain_core_runs_in_place_of_a_faulty_path(rule, settings, fault, wo
     fallbacks.clear()
 
 
+@pytest.mark.slow
 def test_a_run_that_moves_late_is_checked_for_longer(plant, fallbacks):
     late = Rule(
         start=lambda task, key: {"x": 0.0},

@@ -272,6 +272,7 @@ def test_a_results_mdps_come_unpadded_in_the_order_of_the_grid(uneven, tmp_path)
     assert_same_mdps(planned_mdps(plan("td", **UNEVEN)), alone)
 
 
+@pytest.mark.slow
 def test_a_result_holds_all_that_defines_an_mdp(uneven):
     given = with_everything()
     rebuilt = load_mdp(stored_mdp(uneven.isel(mdp=1, mdp_seed=0)))
@@ -288,6 +289,7 @@ def test_a_rules_own_target_is_not_taken_for_the_mdps(tmp_path):
     assert "mdp0.transition" in xr.load_dataset(tmp_path / "one.nc")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", [{}, {"mdp": 1}, {"mdp": 0}, {"mdp": [1, 0], "mdp_seed": [1]}], ids=str)
 def test_mdps_are_padded_in_memory_and_not_in_a_file(part, uneven, tmp_path):
     result = uneven.isel(part)
@@ -299,6 +301,7 @@ def test_mdps_are_padded_in_memory_and_not_in_a_file(part, uneven, tmp_path):
         np.testing.assert_array_equal(moves[f"mdp{number}.transition"], mdp["transition"], strict=True)
 
 
+@pytest.mark.slow
 def test_mdps_stay_with_their_labels_when_xarray_cuts_a_file_down(uneven, tmp_path):
     results.save(uneven, tmp_path / "all.nc")
     part = {"mdp": [1, 0], "mdp_seed": 1}
@@ -306,6 +309,7 @@ def test_mdps_stay_with_their_labels_when_xarray_cuts_a_file_down(uneven, tmp_pa
     xr.testing.assert_equal(results.load(tmp_path / "part.nc"), uneven.isel(part))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("other", [{}, {"horizon": 0}], ids=["alike", "unlike"])
 def test_an_experiments_mdps_are_not_padded_in_a_file(other, uneven, tmp_path):
     cases = {"a": uneven, "b": uneven.isel(other)}

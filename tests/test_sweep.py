@@ -208,6 +208,7 @@ def test_a_finished_result_is_kept_and_can_be_run_again(tmp_path):
     assert not run("gq", out=out, force=True, **options).equals(first)
 
 
+@pytest.mark.slow
 def test_cases_survive_a_file(tmp_path):
     cases = {"σ <b>": run("gq", horizons=[30, 300], seeds=8, sigma=[2, 1]), "other": run("ac", horizons=50, seeds=2)}
     cases["words"] = xr.Dataset({"text": ("row", ["ε", ""])}, attrs={"count": 2})

@@ -57,10 +57,8 @@ def _not_yet_applied(given: Values, stored: Values, path: Path) -> Values:
     if "restart" in applied:
         applied.add("start")
     for name in applied & given.keys():
-        if (
-            parse_settings({name: replace(GENERAL_SETTINGS[name], needs=None)}, {name: given[name]})[name]
-            != stored[name]
-        ):
+        setting = replace(GENERAL_SETTINGS[name], needs=None)
+        if parse_settings({name: setting}, {name: given[name]})[name] != stored[name]:
             raise InputError(f"The MDP in {path} was stored after {flag(name)} had changed it. Pass --mdp again too.")
     return {name: value for name, value in given.items() if name not in applied}
 
