@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -35,6 +36,16 @@ def fallbacks():
     yield found
     log.removeFilter(note)
     assert not found
+
+
+@pytest.fixture(autouse=True)
+def room_for_programs():
+    """Linux allows a process 65,530 memory maps. Each compiled program holds many, and past that XLA crashes."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture
