@@ -1,9 +1,8 @@
-import gc
 import logging
 import os
 from pathlib import Path
 
-from ac_gq_jax.jax_tools.runtime import use_machine
+from ac_gq_jax.jax_tools.runtime import make_room_for_programs, use_machine
 
 # The tests and the commands that they start keep their compiled programs apart from the user's.
 os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".test-cache")
@@ -40,12 +39,9 @@ def fallbacks():
 
 @pytest.fixture(autouse=True)
 def room_for_programs():
-    """Linux allows a process 65,530 memory maps. Each compiled program holds many, and past that XLA crashes."""
+    """One worker compiles thousands, and not only in `run`."""
     yield
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 30_000:
-        jax.clear_caches()
-        gc.collect()
+    make_room_for_programs(30_000)
 
 
 @pytest.fixture

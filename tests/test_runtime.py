@@ -10,7 +10,7 @@ import pytest
 
 from ac_gq_jax.actor_critic import make_critic
 from ac_gq_jax.jax_tools import control_groups
-from ac_gq_jax.jax_tools.runtime import exact_mode, usable_cores
+from ac_gq_jax.jax_tools.runtime import exact_mode, make_room_for_programs, usable_cores
 
 
 def python(code, **variables):
@@ -155,3 +155,13 @@ for seeds, free in [(1, 1e12), (5, 1e12), (100, 1e12), (1, 2e9), (100, 2e9), (1,
             print(str(error)[:7])
 """
     assert python(code, JAX_NUM_CPU_DEVICES="64").stdout.splitlines() == ["1", "5", "64", "1", "3", "One run"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
+def test_compiled_programs_are_dropped_only_when_memory_maps_run_short():
+    traces = []
+    double = jax.jit(lambda x: traces.append(x) or 2 * x)
+    for most_maps, count in ((10**9, 1), (10**9, 1), (0, 2)):
+        make_room_for_programs(most_maps)
+        assert double(1) == 2 and len(traces) == count

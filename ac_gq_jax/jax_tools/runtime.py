@@ -1,5 +1,6 @@
 """JAX's settings: the process-wide ones that make sweeps fast, and the local ones that fix their numbers."""
 
+import gc
 import logging
 import math
 import os
@@ -15,6 +16,8 @@ from ac_gq_jax.jax_tools.control_groups import cpu_quotas
 
 # Lets XLA compile a loop of small operations as one function, instead of dispatching each operation.
 SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
+# Linux allows a process 65,530 memory maps. Each compiled program holds many, and XLA crashes when they run out.
+MOST_MAPS = 50_000
 NEWER_GENERATOR = "xla_cpu_use_fusion_emitters"
 # XLA aborts on a flag that it does not know.
 TESTED_JAXLIB = ("0.10.", "0.11.")
@@ -180,3 +183,13 @@ def _make_private(folder: Path) -> None:
     if status.st_mode & 0o022:
         for program in [*folder.glob("*-cache"), *folder.glob("*-checked")]:
             program.unlink(missing_ok=True)
+
+
+def make_room_for_programs(most_maps: int = MOST_MAPS) -> None:
+    """Drop JAX's compiled programs if the process holds very many. Those that are used again are loaded again."""
+    import jax
+
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > most_maps:
+        jax.clear_caches()
+        gc.collect()

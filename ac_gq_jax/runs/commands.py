@@ -14,7 +14,7 @@ from ac_gq_jax.core.rule import Rule
 from ac_gq_jax.core.settings import Setting, flag
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.jax_tools.callbacks import failures_reported
-from ac_gq_jax.jax_tools.runtime import on_host
+from ac_gq_jax.jax_tools.runtime import make_room_for_programs, on_host
 from ac_gq_jax.runs.configs import read_config
 from ac_gq_jax.runs.identities import planned_identity, require_same_in_every_process, stored_identity
 from ac_gq_jax.runs.result import checked_parts, compute, prediction_of
@@ -55,6 +55,7 @@ def run(
     2
     """
     devices.start()
+    make_room_for_programs()
     with on_host(), failures_reported():
         with inputs.noting(read := set[Path]()):
             plan = plan_of(algorithm, config, case, {"dtype": default_dtype.get()}, settings)
