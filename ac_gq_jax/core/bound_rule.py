@@ -13,7 +13,7 @@ from jaxtyping import Array
 from ac_gq_jax.core.rule import Diagnostics, Numbers, Params, Rule, Sample, Task
 from ac_gq_jax.jax_tools.jaxprs import trace
 from ac_gq_jax.jax_tools.projection import project, reaches_sphere, squared_norm
-from ac_gq_jax.jax_tools.pytrees import STATIC
+from ac_gq_jax.jax_tools.pytrees import STATIC, where_changed
 from ac_gq_jax.jax_tools.streams import counted_key, fold_in
 
 
@@ -101,11 +101,7 @@ class BoundRule:
         action = task.mdp.behaviour.argmax(-1).astype(sample.action.dtype)[last_state]
         renewed = self.update(task, params, Sample(last_state, action, jnp.zeros_like(sample.reward), *sample[:2]))
         ended = task.mdp.terminal[last_state]
-
-        def chosen(new: Array, old: Array) -> Array:
-            return old if new is old else jnp.where(ended, new, old)
-
-        return params | {name: jax.tree.map(chosen, renewed[name], params[name]) for name in self.rule.memory}
+        return params | {name: where_changed(ended, renewed[name], params[name]) for name in self.rule.memory}
 
     def step_sizes(self, numbers: Numbers, step: Any, params: Params) -> Params:
         """Return the step size of each stepped entry. The numbers hold a decay only if it is not 0."""

@@ -58,7 +58,7 @@ def _next_state(task: Task, sample: Sample) -> Array:
 
 
 class General(Sampler):
-    """The samplers of this file give `start` one key, so that a run starts alike under each."""
+    """The samplers that serve any rule give `start` one key, so that a run starts alike under each."""
 
     def start_key(self, key: Array) -> Array:
         return fold_in(key, 1)

@@ -23,6 +23,7 @@ from ac_gq_jax.core.settings import Setting, Values, completed, flag
 from ac_gq_jax.core.theory import Theory
 from ac_gq_jax.core.variant_memory import next_memory
 from ac_gq_jax.errors import InputError, NotPredictable
+from ac_gq_jax.jax_tools.pytrees import where_changed
 from ac_gq_jax.mdp.sampling.alias import split_word
 
 MAX_BATCH = 10**6
@@ -117,11 +118,7 @@ def _wrap(
     def project(task: Task, params: Params, radius: Array) -> Params:
         assert rule.project is not None
         projected = like(own(params), rule.project(seen(task), own(params), radius))
-
-        def chosen(new: Array, old: Array) -> Array:
-            return old if new is old else jnp.where(params["variant"].moved, new, old)
-
-        return params | jax.tree.map(chosen, projected, own(params))
+        return params | where_changed(params["variant"].moved, projected, own(params))
 
     def policy(task: Task, params: Params, state: Array) -> Array:
         assert rule.policy is not None

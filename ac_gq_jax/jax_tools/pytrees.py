@@ -23,6 +23,11 @@ def when(condition: Array, function: Callable[[Tree], Tree], state: Tree) -> Tre
     return jax.lax.while_loop(lambda c: c[0], lambda c: (jnp.bool_(False), function(c[1])), (condition, state))[1]
 
 
+def where_changed(condition: Array, new: Tree, old: Tree) -> Tree:
+    """Return `new` if the condition holds, else `old`. An array that is the same in both costs no copy."""
+    return jax.tree.map(lambda one, other: other if one is other else jnp.where(condition, one, other), new, old)
+
+
 def cast(tree: Tree, dtype: Any) -> Tree:
     """Return a pytree of host arrays with its floating-point leaves in `dtype`."""
     return jax.tree.map(

@@ -114,12 +114,12 @@ def _rule_digests(plans: Sequence[Plan]) -> dict[str, str]:
         apart = {"seeds", "beside", *IN_THE_ARRAYS, *AFTERWARDS}
         names = [option.dimension or name for name, option in plan.options.items() if name not in apart]
         names += [name for name in fixed_values(plan.rule) if not callable(plan.cells[0].given[name])]
+        twin = [] if plan.judged else [plan.name]  # which holds its prefix
         first = {id(cell.bound): cell for cell in plan.cells}
         computed = {key: _computed(cell) for key, cell in first.items()}
         for cell in plan.cells:
             settings, claims = {name: cell.settings[name] for name in names}, cell_claims(cell)
-            by_horizon[str(cell.settings["horizon"])] += [computed[id(cell.bound)], repr(settings), repr(claims)]
-            by_horizon[str(cell.settings["horizon"])] += [] if plan.judged else [plan.name]  # a twin's holds its prefix
+            by_horizon[str(cell.settings["horizon"])] += [computed[id(cell.bound)], repr(settings), repr(claims), *twin]
     return {horizon: digest(*parts) for horizon, parts in by_horizon.items()}
 
 
