@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PROFILE ?= quick
+NAMES ?= papers
 FLAGS ?=
 TESTS ?=
 DEVICE ?= cpu
@@ -9,7 +10,7 @@ DEVICE ?= cpu
 .PHONY: reproduce test test-slow test-lowest lint figures docs bench wheel-test install
 
 reproduce: install
-	$(BIN)/ac-gq reproduce --profile $(PROFILE) $(FLAGS)
+	$(BIN)/ac-gq reproduce $(NAMES) --profile $(PROFILE) $(FLAGS)
 
 test: install
 	$(BIN)/pytest -q -n 2 -m "not slow" $(TESTS)

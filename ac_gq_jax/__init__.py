@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ac_gq_jax.algorithms import get_rule
     from ac_gq_jax.claims import check_claims
+    from ac_gq_jax.cli import run_script
     from ac_gq_jax.core.clock import Clock, Every
     from ac_gq_jax.core.general_settings import GENERAL_SETTINGS
     from ac_gq_jax.core.rule import Caveat, Diagnostic, Records, Rule, Sample, Task
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from ac_gq_jax.runs.commands import predict, run
     from ac_gq_jax.search.counterexamples import falsify
     from ac_gq_jax.search.divergence import worst
-    from ac_gq_jax.verdicts.judge import fit_rates
+    from ac_gq_jax.verdicts.judge import fit_rates, second_half
     from ac_gq_jax.verdicts.rates import Rate, fit_rate
 
 __all__ = [
@@ -60,6 +61,8 @@ __all__ = [
     "predict",
     "reproduce",
     "run",
+    "run_script",
+    "second_half",
     "use_machine",
     "worst",
 ]
@@ -93,6 +96,8 @@ _MODULES = {
     "predict": "runs.commands",
     "reproduce": "reproduction",
     "run": "runs.commands",
+    "run_script": "cli",
+    "second_half": "verdicts.judge",
     "use_machine": "jax_tools.runtime",
     "worst": "search.divergence",
 }

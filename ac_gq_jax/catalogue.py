@@ -13,6 +13,11 @@ from ac_gq_jax.user_code import load_file
 
 PROFILES = ("smoke", "quick", "full")
 FUNCTIONS = ("run", "judge", "draw", "describe")
+# Both theorems, and the figures of both papers.
+PAPERS = (
+    *("gq-rate", "gq-garnet-1", "gq-garnet-2", "gq-lake-1", "gq-lake-2", "gq-two-starts"),
+    *("ac-rate", "ac-splitting", "ac-theorem", "ac-width-gap"),
+)
 
 
 @dataclass(frozen=True)
@@ -28,9 +33,13 @@ class Experiment:
         """Return the docstring's first line, without running the file."""
         return (ast.get_docstring(ast.parse(self.path.read_bytes())) or "").partition("\n")[0]
 
+    @property
+    def is_built_in(self) -> bool:
+        return self in built_in().values()
+
     def load(self) -> ModuleType:
-        """Run the file. A user's copy is a member of the same package, so its relative imports still work."""
-        module = load_file(self.path, experiments.__name__)
+        """Run the file. The relative imports of a user's find the files beside it first, and then our helpers."""
+        module = load_file(self.path, experiments, own_first=not self.is_built_in)
         if missing := [name for name in FUNCTIONS if not callable(getattr(module, name, None))]:
             raise InputError(f"{self.path} is not an experiment: it lacks the functions {', '.join(missing)}.")
         return module
@@ -38,19 +47,22 @@ class Experiment:
 
 def built_in() -> dict[str, Experiment]:
     """Return the built-in experiments: Greedy-GQ's, then actor-critic's, each led by its rate, then the rest."""
-    found = [Experiment(path) for folder in experiments.__path__ for path in Path(folder).glob("[!_]*.py")]
+    folders = [Path(folder).resolve() for folder in experiments.__path__]
+    found = [Experiment(path) for folder in folders for path in folder.glob("[!_]*.py")]
     found.sort(key=lambda one: ({"gq": 0, "ac": 1}.get(one.name[:2], 2), not one.name.endswith("rate"), one.name))
     return {one.name: one for one in found}
 
 
 def find(names: Sequence[str | Path]) -> list[Experiment]:
-    """Return the experiments with these names or paths. The `.py` may be left off."""
+    """Return the experiments with these names or paths, or in the groups `papers` and `all`. `.py` may be left off."""
     known = built_in()
+    groups = {"papers": PAPERS, "all": tuple(known)}
     found: dict[str, Experiment] = {}
-    for name in map(str, names):
+    for name in (one for given in map(str, names) for one in groups.get(given, [given])):
         path = Path(name if name.endswith(".py") else f"{name}.py")
         if name not in known and not path.is_file():
-            close = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name, known, 1))
+            matches = difflib.get_close_matches(name, [*known, *groups], 1)
+            close = "".join(f" Did you mean {match}?" for match in matches)
             raise InputError(f"There is no experiment or file {name!r}.{close} `ac-gq list` shows the experiments.")
         one = known.get(name) or Experiment(path.resolve())
         if found.setdefault(one.name, one) != one:

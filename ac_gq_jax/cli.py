@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ac_gq_jax import algorithms
-from ac_gq_jax.catalogue import PROFILES, built_in
+from ac_gq_jax.catalogue import PAPERS, PROFILES, built_in
 from ac_gq_jax.core.general_settings import CLAIMS, FALLBACKS, GENERAL_SETTINGS, ONE_MDP, worded
 from ac_gq_jax.core.parsers import interval, switch
-from ac_gq_jax.core.settings import Setting, flag, parse_settings, shown
-from ac_gq_jax.errors import InputError, ProcessLost
+from ac_gq_jax.core.settings import Setting, flag, hint, parse_settings, shown
+from ac_gq_jax.errors import InputError, ProcessLost, on_command_line
 from ac_gq_jax.jax_tools.runtime import compile_quickly, use_machine
 from ac_gq_jax.user_code import load_function
 
@@ -26,6 +26,10 @@ LATEX: dict[str, Any] = {"nargs": "?", "const": "", "metavar": "FILE.tex"}
 # Between two garbage collections. Importing and tracing make millions, and at Python's 700 it never stops collecting.
 YOUNG_OBJECTS = 100_000
 LISTS = "A LIST is comma-separated. Several values make a dimension of the result."
+OVERRIDES = (
+    "Any flag of `ac-gq run`, such as --seeds 10 or --alpha 0.05, overrides every sweep that does not "
+    "vary it. A list, as in --widths 16,64,256, overrides every sweep that does."
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -36,6 +40,23 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        arguments, unknown = self.parse_known_args(args, namespace)
+        if unknown:
+            advice = hint(unknown[0].lstrip("-").partition("=")[0], [action.dest for action in self._actions])
+            raise InputError(f"unrecognized arguments: {' '.join(unknown)}. {advice or f'See `{self.prog} --help`.'}")
+        return arguments
+
+    def add_any_settings(self, words: Sequence[str]) -> None:
+        """Take whichever other flags are among these words. Only an experiment's own rules know which exist."""
+        typed = dict.fromkeys(word.partition("=")[0] for word in words if re.match(r"--\w", word))
+        for word in (word for word in typed if word not in self._option_string_actions):
+            name = word.removeprefix("--").replace("-", "_")
+            how: dict[str, Any] = {"action": "append"} if name == "mdp" else {"nargs": "?", "const": True}
+            if name.startswith("no_"):
+                name, how = name.removeprefix("no_"), {"action": "store_false"}
+            self.add_argument(word, dest=name, default=argparse.SUPPRESS, help=argparse.SUPPRESS, **how)
 
     def add_settings(self, options: Mapping[str, Setting]) -> None:
         for name, option in options.items():
@@ -72,8 +93,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     log = logging.getLogger("ac_gq_jax")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
+    on_command_line.set()
     try:
-        arguments = vars(_parser().parse_args(_attach_negatives(sys.argv[1:] if argv is None else argv)))
+        words = _attach_negatives(sys.argv[1:] if argv is None else argv)
+        arguments = vars(_parser(words).parse_args(words))
         return arguments.pop("handler")(**arguments) or 0
     except (InputError, OSError) as error:
         text = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
@@ -83,6 +106,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         _leave(str(error), 1)
     except KeyboardInterrupt:
         _leave("interrupted. The same command goes on from the last checkpoint.", 130)
+    finally:
+        on_command_line.clear()
+
+
+def run_script(file: str) -> NoReturn:
+    """Run an experiment's file as `ac-gq reproduce FILE` does, with the script's own flags, and exit.
+
+    Call it first in the file, under `if __name__ == "__main__"`: a script cannot make relative imports.
+    """
+    sys.exit(main(["reproduce", file, *sys.argv[1:]]))
 
 
 def _leave(message: str, status: int) -> NoReturn:
@@ -101,7 +134,7 @@ def _attach_negatives(argv: Sequence[str]) -> list[str]:
     return words
 
 
-def _parser() -> Parser:
+def _parser(words: Sequence[str]) -> Parser:
     parser = Parser(prog="ac-gq", description="Reproduce the finite-time rates of Greedy-GQ and neural actor-critic.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -110,12 +143,13 @@ def _parser() -> Parser:
         one.set_defaults(handler=handler)
         return one
 
-    reproduce = command("reproduce", _reproduce)
-    reproduce.add_argument("names", nargs="*", metavar="NAME", help="experiments, or files of your own (default: all)")
+    reproduce = command("reproduce", _reproduce, epilog=OVERRIDES)
+    reproduce.add_argument("names", nargs="*", metavar="NAME", help="papers, all (the default), experiments or files")
     reproduce.add_argument("--profile", choices=PROFILES, default="quick", help="how much to run (default: quick)")
     reproduce.add_argument("--out", metavar="DIR", help="(default: results/PROFILE)")
     reproduce.add_argument("--force", action="store_true", help="run finished experiments again, and overwrite them")
-    reproduce.add_argument("--dtype", metavar="VALUE", help="float32 or float64, for every sweep that names none")
+    reproduce.add_argument("--dtype", metavar="VALUE", help="float32 or float64, for every sweep")
+    reproduce.add_any_settings(words)
     command("list", _list)
     rules = command("algorithms", _algorithms)
     plot = command("plot", _plot)
@@ -175,11 +209,13 @@ def _latex_path(given: str | None, default: Path, force: bool) -> Path | None:
 
 
 def _print_summary(summary: dict, folder: str | Path) -> int:
-    from ac_gq_jax.report.answers import answers, still_open
+    from ac_gq_jax.report.answers import answers, questions
     from ac_gq_jax.report.tables import aligned, overview
 
     findings = [f"{answer.theorem.name}: {answer.finding}" for answer in answers(summary)]
-    print(aligned(overview(summary)), "", *filter(None, [*findings, still_open(summary)]), sep="\n")
+    print(aligned(overview(summary)), "", *findings, sep="\n")
+    for title, some in questions(summary).items():
+        print(f"{title}:", *some, sep="\n  ")
     for name, why in summary["failed"].items():
         print(f"{name} failed: {why}")
     print(f"Report: {Path(folder, 'report.html')}")
@@ -187,9 +223,9 @@ def _print_summary(summary: dict, folder: str | Path) -> int:
 
 
 def _list() -> None:
-    """List the experiments, and what each answers."""
+    """List the experiments, whether each is in the group papers, and what it answers."""
     for name, experiment in built_in().items():
-        print(f"{name:16} {experiment.answers}")
+        print(f"{name:16} {'papers' if name in PAPERS else '':6} {experiment.answers}")
 
 
 def _algorithms(as_json: bool) -> None:
@@ -215,7 +251,7 @@ def _run(algorithm: str, flags: list[str]) -> None:
         join_cluster(**vars(where))
     from ac_gq_jax.report.tables import aligned, rate_rows, write_latex
     from ac_gq_jax.runs.commands import run
-    from ac_gq_jax.verdicts.judge import fit_rates, tally_mdps
+    from ac_gq_jax.verdicts.judge import fit_rates, rare_failures, tally_mdps
 
     parser = Parser(prog=cluster.prog, parents=[cluster], epilog=LISTS)
     parser.add_argument("--latex", **LATEX, help="write the verdicts as a table (default: FILE.tex)")
@@ -225,6 +261,8 @@ def _run(algorithm: str, flags: list[str]) -> None:
     if not where.process_id:
         rates = [rate.row() for rate in fit_rates(result)]
         print(aligned(rate_rows(rates, named=True)), *tally_mdps(result), sep="\n")
+        if any(rate["verdict"] in ("tight", "faster") for rate in rates):
+            print(rare_failures(result))
         if table:
             write_latex(rates, table)
             print(f"Table: {table}")
@@ -232,7 +270,7 @@ def _run(algorithm: str, flags: list[str]) -> None:
 
 
 def _predict(algorithm: str, flags: list[str]) -> None:
-    """Predict a sweep's errors without sampling, to T=1e15."""
+    """Predict a sweep's errors, for horizons up to 1e15."""
     use_machine()
     from ac_gq_jax.report.tables import curve_table
     from ac_gq_jax.runs.commands import predict
@@ -241,7 +279,7 @@ def _predict(algorithm: str, flags: list[str]) -> None:
     options = _sweep_options(Parser(prog=f"ac-gq predict {algorithm}", epilog=LISTS), algorithm, flags)
     result = predict(algorithm, **options)
     kind = result.attrs.get("prediction", "none")
-    caveat = ", an approximation that improves as the step sizes shrink" * (kind == "small-step")
+    caveat = ", an approximation that sampled runs confirm to within 10%" if kind == "small-step" else ""
     print(*map(curve_table, predicted_rates(result)), f"Prediction: {kind}{caveat}", sep="\n\n")
     _draw(result, options["out"])
 
@@ -265,7 +303,7 @@ def _draw(result: Any, out: str) -> None:
     from ac_gq_jax.reproduction import draw_sweep
 
     draw_sweep(result, figure := Path(out).with_suffix(".png"))
-    print(f"Result: {out}\nFigure: {figure}")
+    print(f"Step sizes: {result.attrs['step_sizes']}\nResult: {out}\nFigure: {figure}")
 
 
 def _falsify(bound: str, out: str | None, force: bool, as_json: bool, **sizes: Any) -> None:

@@ -1,15 +1,29 @@
 """The errors that the command reports in one line, and the user's own line that led to one."""
 
+import re
 import sysconfig
 import traceback
 from pathlib import Path
+from threading import Event
 
 LIBRARIES = (Path(sysconfig.get_path("stdlib")), Path(__file__).parent)
 TRACED = "It is traced by JAX: use jax.numpy for numpy and math, and jnp.where, & and | for if, and and or."
 
+on_command_line = Event()  # messages are written with flags, and elsewhere those become Python's keywords
+SWITCHES = ("force", "rescale_rewards", "kernel_gap", "width_gap")
+NUMBER = r"-?\d(?:[\d.e+-]*\d)?(?!\w)|(?:ID|P)\b"
+WORD = r"[\w-]+:[\d,]*\d|(?:markov|iid|mean|minibatch|nested|vr|network|ntk|gelu|uniform|sas|ass|ssa|inf)\b"
+QUOTED_OR_FLAG = re.compile(
+    rf"`[^`]*`|(?<!\w)'[^']*'|(?<![^\s(])--(?P<name>\w(?:[\w-]*\w)?)(?![\w/-]|\.\w)"
+    rf"(?: (?P<number>{NUMBER})| (?P<words>(?:{WORD})(?:(?:, | or )(?:{WORD}))*))?"
+)
+
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return as_typed(super().__str__())
 
 
 class ProcessLost(Exception):
@@ -18,6 +32,26 @@ class ProcessLost(Exception):
 
 class NotPredictable(Exception):
     """The predictor does not apply. The message says why."""
+
+
+def as_typed(message: str) -> str:
+    """Return a message with its settings as this user would type them.
+
+    >>> as_typed("Pass --mdp-seed 3, or --force.")
+    'Pass mdp_seed=3, or force=True.'
+    """
+
+    def keyword(found: re.Match) -> str:
+        if not found["name"]:
+            return found[0]
+        name = found["name"].replace("-", "_")
+        if found["words"]:
+            return f"{name}=" + re.sub(WORD, r'"\g<0>"', found["words"])
+        if found["number"]:
+            return f"{name}={found['number']}"
+        return f"{name}=True" if name in SWITCHES else f"`{name}`"
+
+    return message if on_command_line.is_set() else QUOTED_OR_FLAG.sub(keyword, message)
 
 
 def explain(error: Exception) -> str:

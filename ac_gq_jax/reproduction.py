@@ -9,34 +9,30 @@ from pathlib import Path
 from threading import Event, Lock
 from typing import Any
 
-import jax
 import xarray as xr
 
 from ac_gq_jax.catalogue import PROFILES, Experiment, built_in, find
-from ac_gq_jax.core.general_settings import GENERAL_SETTINGS
-from ac_gq_jax.core.settings import parse_settings
 from ac_gq_jax.errors import InputError, explain
-from ac_gq_jax.jax_tools.digests import digest
-from ac_gq_jax.report.pages import PAGES, write_pages
+from ac_gq_jax.experiment_runs import ExperimentRun, check_flags, idle_flag, typed_flags
+from ac_gq_jax.report.headline import headline_figure
+from ac_gq_jax.report.pages import HEADLINE_FIGURE, PAGES, write_pages
 from ac_gq_jax.report.plots import save_figure, sweep_figure
+from ac_gq_jax.report.settings_used import changed_by, settings_used
 from ac_gq_jax.report.style import style
-from ac_gq_jax.runs.commands import default_dtype
-from ac_gq_jax.runs.identities import experiment_identity, stored_identity
-from ac_gq_jax.store import inputs, results
-from ac_gq_jax.store.cases import join_cases, split_cases
+from ac_gq_jax.runs.identities import stored_flags
+from ac_gq_jax.store import results
+from ac_gq_jax.store.cases import split_cases
 from ac_gq_jax.store.checkpoints import checkpointing, interruptible
-from ac_gq_jax.store.files import check_writable, code_digest, versions
-from ac_gq_jax.store.identity import Standing, standing
+from ac_gq_jax.store.files import check_writable
 from ac_gq_jax.store.locks import locked
 from ac_gq_jax.store.ownership import is_ours, refuse_foreign
 from ac_gq_jax.store.upgrades import upgrade
-from ac_gq_jax.sweep import devices
-from ac_gq_jax.sweep.progress import Progress, shows_bars, shows_notes
-from ac_gq_jax.user_code import sources
+from ac_gq_jax.sweep.progress import Progress
 from ac_gq_jax.verdicts.judge import fit_rates, predicted_rates
 from ac_gq_jax.verdicts.rates import Rate
 
 log = logging.getLogger("ac_gq_jax")
+FORMATS = (".png", ".pdf")
 _drawing = Lock()  # matplotlib's style is global
 
 
@@ -45,96 +41,74 @@ def reproduce(
     profile: str = "quick",
     out: str | Path | None = None,
     force: bool = False,
-    dtype: str | None = None,
+    **settings: Any,
 ) -> dict:
     """Run the named experiments, or all, into `out` (results/PROFILE by default), and return what summary.json holds.
 
-    A name is a built-in experiment's, or the path of an experiment's file. A finished experiment is skipped, unless
-    `force`, or a file that it read has changed. One that fails is listed under `failed`, and the others go on.
-    `dtype` serves every sweep that names none.
+    A name is a built-in experiment's, the group `papers` or `all`, or the path of an experiment's file. A finished
+    experiment is skipped, unless `force`, or a file that it read has changed. One that fails is listed under `failed`,
+    and the others go on.
+
+    `settings` are those of `run`. One value overrides every sweep that does not vary that setting, and a list every
+    sweep that does. One that changes nothing is refused.
     """
     if profile not in PROFILES:
         raise InputError(f"--profile must be one of {', '.join(PROFILES)}, not {profile!r}.")
-    parse_settings({"dtype": GENERAL_SETTINGS["dtype"]}, {"dtype": dtype})
-    folder, formats = Path(out or default_folder(profile)), (".png", ".pdf")
-    chosen = find(names) or list(built_in().values())
+    folder, flags = Path(out or default_folder(profile)), typed_flags(settings)
+    chosen = find(names or ["all"])
     check_writable(folder / "summary.json")
     with interruptible(), locked(folder / "summary.json"):
-        # Every refusal comes before any work.
-        jobs = [_Job(one, folder, profile, dtype, force) for one in chosen]
-        figures = [job.path.with_suffix(suffix) for job in jobs for suffix in formats]
-        refuse_foreign([*(folder / page for page in PAGES), *figures], force)
-        failed: dict[str, str] = {}
-        stop = Event()
-
-        def produce(job: _Job) -> None:
-            if job.finished:
-                log.info("%s is already finished.", job.name)
-            else:
-                with checkpointing(job.path, stop=stop, force=force):
-                    job.run()
-            cases = split_cases(results.load(job.path))
-            _draw(job.module, cases, job.module.judge(cases), list(map(job.path.with_suffix, formats)))
-
-        # Compiling and drawing use one core and take about half the time, so several experiments go at once.
-        pool = ThreadPoolExecutor(3)
-        try:
-            futures = {pool.submit(_attempt, job.name, failed, produce, job): job for job in jobs}
-            with Progress(len(jobs), f"0/{len(jobs)} experiments", smoothing=0, every=0) as bar:
-                for done, future in enumerate(as_completed(futures), 1):
-                    future.result()
-                    bar.set_description_str(
-                        f"{done}/{len(jobs)} experiments, last {futures[future].name}", refresh=False
-                    )
-                    bar.update()
-        finally:
-            stop.set()
-            pool.shutdown(wait=False, cancel_futures=True)
-        return _render(folder, chosen, (), failed)
+        runs = [ExperimentRun(one, folder, profile, flags, force) for one in chosen]
+        check_flags(flags, runs)
+        figures = [run.path.with_suffix(suffix) for run in runs for suffix in FORMATS]
+        refuse_foreign([*(folder / page for page in (*PAGES, HEADLINE_FIGURE)), *figures], force)
+        return _render(folder, chosen, (), _produce(runs, set(flags), force))
 
 
-class _Job:
-    """One experiment, loaded, and whether its stored result still stands."""
+def _produce(runs: list[ExperimentRun], flags: set[str], force: bool) -> dict[str, str]:
+    """Run, store and draw each experiment, and return why any failed.
 
-    def __init__(self, experiment: Experiment, folder: Path, profile: str, dtype: str | None, force: bool) -> None:
-        self.name, self.path, self.dtype = experiment.name, folder / f"{experiment.name}.nc", dtype
-        self.ours, self.read = experiment in built_in().values(), set[Path]()
-        with inputs.noting(self.read):
-            self.module = experiment.load()
-        self.read |= set(sources(self.module))
-        shared = sorted(next(iter(built_in().values())).path.parent.glob("_*.py"))
-        self.stamp: dict[str, Any] = {
-            "experiment": self.name,
-            "profile": profile,
-            "dtype": dtype or "",
-            "built_in": int(self.ours),
-            "settings_digest": digest(profile, experiment.path.read_bytes()),
-            "code_digest": digest(code_digest(), *(path.read_bytes() for path in shared)),
-        }
-        earlier = results.finished(self.path, force=force)
-        self.finished = earlier is not None and self._stands(earlier)
+    Only running one shows which flags it takes. So nothing is stored until each flag is known to change something.
+    """
+    failed: dict[str, str] = {}
+    held: dict[ExperimentRun, xr.Dataset] = {}
+    stop = Event()
 
-    def _stands(self, earlier: xr.Dataset) -> bool:
-        read_now = inputs.contents(map(Path, json.loads(earlier.attrs.get("files_read", "{}"))))
-        wanted = experiment_identity(self.stamp | {"files_read": json.dumps(read_now)})
-        return standing(stored_identity(earlier), wanted, self.path) is Standing.WHOLE
+    def idle() -> set[str]:
+        return flags.difference(*(run.taken for run in runs))
 
-    def run(self) -> None:
-        default_dtype.set(self.dtype)
-        shows_bars.set(False)
-        shows_notes.set(not self.ours)
-        # Sweeps place themselves on every device. The rest of our experiments is float64, which a TPU lacks.
-        place = jax.default_device(devices.host() if self.ours else None)
-        with inputs.noting(self.read), place, jax.threefry_partitionable(True):
-            cases = self.module.run(self.stamp["profile"])
-        configs = {label: json.loads(case.attrs["config"]) for label, case in cases.items() if "config" in case.attrs}
-        facts = {
-            "config": configs,
-            "versions": versions(),
-            "files_read": {} if self.ours else inputs.contents(self.read, [f"{self.path}.partial"]),
-        }
-        provenance = {name: json.dumps(value) for name, value in facts.items()} | {"device": devices.describe()}
-        results.save(join_cases(cases).assign_attrs(self.stamp | provenance), self.path)
+    def produce(run: ExperimentRun) -> None:
+        if run.finished:
+            log.info("%s is already finished.", run.name)
+        elif run in held:
+            results.save(held[run], run.path)
+        else:
+            with checkpointing(run.path, stop=stop, force=force):
+                result = run.run()
+                if idle():
+                    held[run] = result
+                    return
+                results.save(result, run.path)
+        cases = split_cases(results.load(run.path))
+        _draw(run.module, cases, run.module.judge(cases), list(map(run.path.with_suffix, FORMATS)))
+
+    # Compiling and drawing use one core and take about half the time, so several experiments go at once.
+    pool = ThreadPoolExecutor(3)
+    try:
+        futures = {pool.submit(_attempt, run.name, failed, produce, run): run for run in runs}
+        with Progress(len(runs), f"0/{len(runs)} experiments", smoothing=0, every=0) as bar:
+            for done, future in enumerate(as_completed(futures), 1):
+                future.result()
+                bar.set_description_str(f"{done}/{len(runs)} experiments, last {futures[future].name}", refresh=False)
+                bar.update()
+    finally:
+        stop.set()
+        pool.shutdown(wait=False, cancel_futures=True)
+    if idle() and not failed:
+        raise idle_flag(min(idle()), runs)
+    for run in held:
+        _attempt(run.name, failed, produce, run)
+    return failed
 
 
 def plot(folder: str | Path, *experiments: str | Path, force: bool = False) -> dict:
@@ -143,11 +117,11 @@ def plot(folder: str | Path, *experiments: str | Path, force: bool = False) -> d
     The figure of an experiment of your own is redrawn if its file is named in `experiments`, and kept otherwise.
     `force` overwrites files of the same names that ac-gq did not write.
     """
-    folder, formats = Path(folder), (".png", ".pdf", ".svg")
+    folder, formats = Path(folder), (*FORMATS, ".svg")
     if not any(folder.glob("*.nc")):
         raise InputError(f"{folder} holds no stored results (.nc). Run `ac-gq reproduce --out {folder}` first.")
     with locked(folder / "summary.json"):
-        refuse_foreign((folder / page for page in PAGES), force)
+        refuse_foreign((folder / page for page in (*PAGES, HEADLINE_FIGURE)), force)
         return _render(folder, find(experiments), formats, {}, force)
 
 
@@ -220,9 +194,12 @@ def _render(
         cases = module.conclude(cases, rates) if hasattr(module, "conclude") else cases
         if formats:
             _draw(module, cases, rates[name], [folder / f"{name}{suffix}" for suffix in formats])
-        facts = {"name": name, "answers": known[name].answers} | {key: attributes[key] for key in ("profile", "device")}
-        facts["built_in"] = bool(attributes["built_in"])
-        return facts | asdict(module.describe(cases, rates[name]))
+        facts: dict[str, Any] = {"name": name, "answers": known[name].answers}
+        facts |= {key: attributes[key] for key in ("profile", "device")}
+        facts |= {"built_in": bool(attributes["built_in"]), "flags": stored_flags(attributes)}
+        facts |= {"file": known[name].path.name} | asdict(module.describe(cases, rates[name]))
+        words = [changed_by(facts["flags"]), facts["settings"], settings_used(_sweeps(attributes, cases))]
+        return facts | {"settings": " ".join(filter(None, words))}
 
     for path in sorted(folder.glob("*.nc"), key=lambda path: (order.get(path.stem, len(order)), path)):
         if path.stem not in failed:
@@ -237,5 +214,17 @@ def _render(
         ],
         "failed": failed,
     }
+    with _drawing, style():
+        figure = headline_figure({name: some for name, some in rates.items() if known[name].is_built_in})
+        if figure is not None:
+            save_figure(figure, folder / HEADLINE_FIGURE)
     write_pages(folder, summary)
     return summary
+
+
+def _sweeps(attributes: dict, cases: dict[str, xr.Dataset]) -> list[dict]:
+    """Before format version 3, only the sweeps that were kept as cases have their settings stored."""
+    if "sweeps" in attributes:
+        return json.loads(attributes["sweeps"])
+    kept = [case.attrs for case in cases.values() if "config" in case.attrs]
+    return [{"algorithm": one.get("algorithm", "")} | json.loads(one["config"]) for one in kept]

@@ -7,6 +7,7 @@ modules, which is put into `sys.modules` whenever that file or one of its helper
 import ast
 import builtins
 import importlib.util
+import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,19 +21,27 @@ from typing import Any, ClassVar
 from ac_gq_jax.errors import InputError, explain, is_users
 from ac_gq_jax.jax_tools.digests import digest
 
+_loads = itertools.count()
 
-def load_file(path: str | Path, package: str = "") -> ModuleType:
+
+def load_file(path: str | Path, package: ModuleType | None = None, *, own_first: bool = False) -> ModuleType:
     """Run a Python file as a module of `package`. As a script can, it may import the files beside it.
 
-    They are read afresh, and shared with no other loaded file.
+    They are read afresh, and shared with no other loaded file. With `own_first`, they also take the place of the
+    package's modules of the same names, in the file's relative imports and in those of the package's other modules.
     """
     path = Path(path).resolve()
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    name = f"{package}._{digest(str(path))}".lstrip(".")
+    imports = _Imports(path.parent)
+    if package and own_first:
+        joined = ModuleSpec(f"_beside_{next(_loads)}", None, is_package=True)
+        joined.submodule_search_locations = [str(path.parent), *package.__path__]
+        package = imports.modules[joined.name] = importlib.util.module_from_spec(joined)
+    name = f"{package.__name__ if package else ''}._{digest(str(path))}".lstrip(".")
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
-    imports = spec.loader_state = _Imports(path.parent)
+    spec.loader_state = imports
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     importlib.invalidate_caches()  # a helper may be new
     try:

@@ -8,21 +8,21 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from ac_gq_jax import Rate
+from ac_gq_jax import Rate, fit_rates, second_half
 from ac_gq_jax.mdp import MDP, make_mdp, optimal_values
 from ac_gq_jax.report import span
 
 Cases = dict[str, xr.Dataset]
 
+# The report adds the value of every setting, from the stored results. So captions give none that a flag could change.
 GQ_CHOICES = (
-    "The paper leaves open σ, the features and θ₀. We take σ=1, Gaussian features of unit norm, θ₀=1 in every entry, "
-    "ω₀=0, γ=0.95, a uniform behaviour policy and no projection, except where said."
+    "The paper leaves open σ, the features and θ₀, so those are our choices. Gaussian features have unit norm, ω "
+    "starts at 0, and our MDPs have a uniform behaviour policy."
 )
 AC_CHOICES = (
-    "The paper has no experiments, so the choices are ours. Except where said: Garnet(5,3,3), γ=0.8, rewards in "
-    "[−1,1], a tanh critic of depth 2 and width 64, radius 30, a tabular actor with a 10% floor that ascends, "
-    "α=1/√T, β=10/√T and Markov sampling. The network has the usual single 1/√m, where the text has two. With one-hot "
-    "inputs its weights outnumber the pairs, so Assumption 2.7 fails. Δ_Q is measured against the true Q*."
+    "The paper has no experiments, so the settings are our choices. The floor is the probability that the actor "
+    "spreads evenly over the actions. The ntk scaling has the usual single 1/√m, where the text has two. With one-hot "
+    "inputs a network's weights outnumber the pairs, so Assumption 2.7 fails. Δ_Q is measured against the true Q*."
 )
 
 
@@ -43,8 +43,19 @@ def size(case: xr.Dataset) -> str:
 
 def late_mean(case: xr.Dataset, name: str) -> xr.DataArray:
     """Return an error's mean over the second half of each run, which leaves out the approach from the start."""
-    weight = case["weight"].where(case["step"] >= case["horizon"] / 2, 0)
-    return (case[f"{name}_curve"].fillna(0) * weight).sum("record") / weight.sum("record")
+    return second_half(case, name)
+
+
+def late_rates(case: xr.Dataset, name: str, first: float, label: str) -> list[Rate]:
+    """Judge an error's second half from the horizon `first` on, past the start's reach, if a sweep gets so far."""
+    later = case.isel(horizon=case["horizon"].values >= first)
+    return fit_rates(later if later.sizes["horizon"] >= 4 else case, f"late_{name}", label=label)
+
+
+def late_share(cases: Iterable[xr.Dataset], name: str) -> str:
+    """Return the share of a time average that comes from the second half of the longest runs, in words."""
+    shares = [(late_mean(case, name).mean("seed") / 2 / case[name].mean("seed")).isel(horizon=-1) for case in cases]
+    return span(np.concatenate([np.ravel(share) for share in shares]), ".1%")
 
 
 def stack(errors: Sequence[xr.DataArray], along: str, values: Sequence[float]) -> xr.DataArray:
@@ -54,12 +65,17 @@ def stack(errors: Sequence[xr.DataArray], along: str, values: Sequence[float]) -
     )
 
 
+def predicted(case: xr.Dataset, name: str) -> xr.DataArray:
+    """Return an error's prediction, which is NaN where there is none."""
+    return case.get(f"predicted_{name}", np.nan * case["horizon"])
+
+
 def prediction_summary(rates: Sequence[Rate]) -> str:
     """Return a sentence on measured over predicted, and on the noise's share."""
-    if not (predicted := [rate for rate in rates if rate.predicted]):
+    if not (some := [rate for rate in rates if rate.predicted and np.isfinite(rate.predicted[0][-1])]):
         return ""
-    ratios = [rate.mean[-1] / sum(share[-1] for share in rate.predicted) for rate in predicted]
-    noise = [rate.predicted[1][-1] / sum(share[-1] for share in rate.predicted) for rate in predicted]
+    ratios = [rate.mean[-1] / sum(share[-1] for share in rate.predicted) for rate in some]
+    noise = [rate.predicted[1][-1] / sum(share[-1] for share in rate.predicted) for rate in some]
     return (
         f"At the largest T, measured over predicted is {span(ratios)}. Noise makes up {span(noise, '.0%')} of the "
         "prediction; the rest is the approach from the start."

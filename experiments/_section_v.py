@@ -12,7 +12,7 @@ import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate
 from ac_gq_jax import greedy_gq as gq
 from ac_gq_jax.mdp import MDP, Transition, stationary_law
-from ac_gq_jax.report import COLOURS, Description, label_curves, panels, plot_band
+from ac_gq_jax.report import COLOURS, Description, label_curves, panels, plot_band, span
 
 from ._common import GQ_CHOICES, Cases, settings, stored_mdp
 
@@ -30,6 +30,17 @@ VARIANTS: dict[str, tuple[dict[str, Any], int]] = {
 BATCHES = (5, 15, 60)
 # The full profile also varies what the paper left open.
 OTHER_CHOICES: dict[str, dict[str, Any]] = {"θ₀=0": {"theta0": 0}, "σ=5": {"sigma": 5}}
+FIXED = (
+    "variant",
+    "batch",
+    "inner_steps",
+    "outer_batch",
+    "nested_omega",
+    "sampling",
+    "horizons",
+    "records",
+    "iterates",
+)
 SIMILAR = 10  # errors within this factor count as no real difference
 
 
@@ -74,7 +85,8 @@ def _spread(case: xr.Dataset, omega: xr.DataArray, batch: int) -> dict[str, Any]
     rng, errors, variances = np.random.default_rng(0), [], []
     padded = np.minimum(np.arange(POINTS + 1), points - 1)  # one shape, so one program
     given_state = (mdp.behaviour[..., None] * mdp.transition)[listed.state, listed.action, listed.next_state]
-    cumulative = np.cumsum(given_state * (listed.state == np.arange(mdp.states)[:, None]), -1)
+    chances, first = given_state * (listed.state == np.arange(mdp.states)[:, None]), mdp.start * ~mdp.terminal
+    cumulative = np.cumsum(np.where(mdp.terminal[:, None], first @ chances / first.sum(), chances), -1)
     for thetas, omegas in zip(case["theta_curve"].values, omega.values, strict=True):
         with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
             weights = gq.Weights(thetas[padded], omegas[padded])
@@ -130,7 +142,7 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
 
 
 def describe(cases: Cases, problem: str) -> Description:
-    """Return the caption, given the problem in words."""
+    """Return the caption, given what the settings do not say of the problem."""
 
     def level(name: str, variable: str, samples: float = np.inf) -> float:
         runs = cases[name][variable].isel(record=np.flatnonzero(cases[name]["samples"].values <= samples)[-1])
@@ -156,14 +168,21 @@ def describe(cases: Cases, problem: str) -> Description:
         if any(similar)
         else "not reproduced under our choices"
     )
+    ratios = [ratio(suffix, end) for suffix in ("", *others)]
     if not others and not similar[0]:
         finding = "not seen with this one set of choices; the full profile varies them"
     printed = "nested as printed"
     return Description(
         claim="The three variants converge at much the same rate, and batches lower the variance of the update.",
-        settings=f"{problem} Markov sampling, α=0.1, β=0.5, B=30 for mini-batch, and M=30, T_c=10, B=5 for nested, "
-        f"whose θ moves with the ω just fitted. The lines are the median of {RUNS} runs in the first panel and "
-        f"their mean in the others, with 5–95% bands. The spread is from {DRAWS} fresh draws. "
+        finding=f"The three variants' least errors end a factor of {span(ratios, ',.1f')} apart. "
+        + (
+            f"That is under {SIMILAR} for {sum(similar)} of our {len(similar)} choices of what the paper leaves open."
+            if others
+            else "The full profile varies what the paper leaves open."
+        ),
+        settings=f"{problem} The nested loop's θ moves with the ω just fitted. The lines are the median of "
+        f"{cases['vanilla'].sizes['seed']} runs in the first panel and their mean in the others, with 5–95% bands. "
+        f"The spread is from {DRAWS} fresh draws. "
         "The paper's ‖G−∇J‖² is not centred, since G's mean is −∇J/2, so the true variance is drawn too. "
         f"The horizon and the other batch sizes are ours. {GQ_CHOICES}",
         seen=f"The least ‖∇J‖² so far is {listing('least_so_far', EARLY)} after {EARLY} samples, and "

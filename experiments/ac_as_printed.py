@@ -1,5 +1,10 @@
 """Actor-critic as printed: the second 1/√m, and r as a cost, each beside our default."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -8,7 +13,7 @@ import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
 from ac_gq_jax.report import Description, label_curves, panels, plot_band, span, verdicts
 
-from ._common import AC_CHOICES, Cases, half_decades, mark_values, pick, size, value_range
+from ._common import AC_CHOICES, Cases, half_decades, mark_values, pick, value_range
 
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": (100, 300), "seeds": 2},
@@ -21,6 +26,7 @@ READINGS: dict[str, dict[str, Any]] = {
     "r as a cost": {"objective": "cost"},
 }
 ERRORS = ("delta_v", "delta_q")
+FIXED = ("scaling", "objective", "activation")
 
 
 def run(profile: str) -> Cases:
@@ -54,9 +60,10 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         for label, case in cases.items()
     )
     return Description(
+        question="Does actor-critic keep its rate when it is run exactly as the paper prints it?",
         claim="The text divides the critic's output by √m a second time, and its actor descends V. The first may come "
         "from our copy of the text, and needs checking against the published PDF.",
-        settings=f"{size(cases['our default'])}. {AC_CHOICES}",
+        settings=AC_CHOICES,
         seen=f"{seen} The floor allows values from {span([lowest, best])}. Under the printed scaling a tanh critic "
         f"outputs at most 1, where |Q*| reaches {cases['printed scaling']['q_star_max'].max().item():.2f}: the "
         "theorem's ε is then large, and its bound still stands.",

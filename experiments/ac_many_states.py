@@ -1,5 +1,10 @@
 """Actor-critic, Section 2.4.1's regime: more state-action pairs than the critic has weights."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from typing import Any
 
 import jax
@@ -12,7 +17,7 @@ from ac_gq_jax import actor_critic as ac
 from ac_gq_jax.mdp import MDP, make_mdp
 from ac_gq_jax.report import Description, label_curves, panels, plot_band, span, verdicts
 
-from ._common import Cases, half_decades, pick, size, value_range
+from ._common import Cases, half_decades, pick, value_range
 
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": (100, 300), "seeds": 2, "widths": (4, 64)},
@@ -21,6 +26,7 @@ PROFILES: dict[str, dict[str, Any]] = {
 }
 STATES = 30
 RANK_TOLERANCE = 1e-8  # of the largest singular value
+FIXED = ("mdp", "features", "depth", "critic", "activation", "scaling", "epsilon")
 
 
 def ring() -> MDP:
@@ -36,9 +42,10 @@ def ring() -> MDP:
 def run(profile: str) -> Cases:
     options, mdp = PROFILES[profile], ring()
     runs = ac_gq.run("ac", mdp=mdp, depth=1, epsilon=True, records=63, **options)
+    widest = int(runs["width"].max())
 
     def jacobian(width: Any) -> Any:
-        critic = ac.make_critic(jax.random.key(0), mdp.features, width=width, depth=1, max_width=max(options["widths"]))
+        critic = ac.make_critic(jax.random.key(0), mdp.features, width=width, depth=1, max_width=widest)
         return jax.jacrev(ac.q_table, 1)(critic, critic.initial)[0].reshape(mdp.available.size, -1)
 
     with jax.enable_x64(True):
@@ -79,12 +86,12 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     full = case["width"].values[case["jacobian_rank"] == case["width"] * case.sizes["feature"]]
     epsilon, values = (case[name].isel(horizon=-1).mean("seed").values for name in ("epsilon", "final_value"))
     return Description(
+        question="Does actor-critic keep its rate with more state-action pairs than weights?",
         claim="With far more states than weights, Q(w) is one-to-one (Assumption 2.7), and Theorem 3.1 holds with its "
         "ε.",
         settings=f"A ring of {case.sizes['state']} states and 3 actions, with a smooth reward and 4 inputs. The "
         f"critic has depth 1 and so 4m weights, m={span(case['width'].values, 'g')}, with a single 1/√m. "
-        f"{size(case)}. The rank counts singular values above {RANK_TOLERANCE:g} of the largest. The rest is as in "
-        "ac-rate.",
+        f"The rank counts singular values above {RANK_TOLERANCE:g} of the largest.",
         seen=f"The Jacobian has full column rank, which Assumption 2.7 needs, for m={span(full, 'g')}. ε goes from "
         f"{epsilon[0]:.2g} at the least width to {epsilon[-1]:.2g} at the greatest. Δ_V: "
         f"{verdicts(actor)}.{steepening} Δ_Q: {verdicts(pick(rates, 'delta_q'))}. The policies' values end at "

@@ -1,5 +1,10 @@
 """Actor-critic, Theorem 3.1's term O(ε), and whether the critic reaches the ball's boundary."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from typing import Any
 
 import xarray as xr
@@ -9,7 +14,7 @@ import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rate, plot_rates
 from ac_gq_jax.report import Description, label_curves, panels, plot_band, span, verdicts
 
-from ._common import AC_CHOICES, Cases, late_mean, mark_values, size
+from ._common import AC_CHOICES, Cases, late_mean, mark_values
 
 RADII = (0.5, 1, 2, 3, 4, 6, 10, 30)  # ε falls fastest between 4 and 6
 PROFILES: dict[str, dict[str, Any]] = {
@@ -18,6 +23,7 @@ PROFILES: dict[str, dict[str, Any]] = {
     "full": {"horizons": 100_000, "seeds": 64, "records": 63, "radius": sorted([*RADII, 4.5, 5, 5.5])},
 }
 DOMINATES = 3  # ε's term counts where the error is this many times the largest ball's
+FIXED = ("epsilon",)
 
 
 def run(profile: str) -> Cases:
@@ -61,10 +67,11 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     distance, epsilon = (case[name].mean(["seed", "horizon"]).values for name in ("final_distance", "epsilon"))
     reached = case["radius"].values[distance > 0.95 * case["radius"].values]
     return Description(
+        question="How does the critic's error floor depend on its approximation error ε?",
         claim="The errors level off at O(ε), where ε is the sup-norm error of the best critic in the ball. Citing "
         "Tian, Paschalidis and Olshevsky's work on neural TD, the paper adds that the critic moves to the ball's "
         "boundary.",
-        settings=f"Radius {span(case['radius'].values, 'g')}, {size(case)}. ε is that of the best critic that a "
+        settings="ε is that of the best critic that a "
         f"search finds, at the worst recorded policy. The search stops at a tiny share of the largest |Q*|, where ε "
         f"levels off. The fit takes the radii at which the error is over {DOMINATES} "
         f"times the largest ball's. {AC_CHOICES}",

@@ -1,5 +1,10 @@
 """Actor-critic, Table 1: each row's regime, within this paper's update."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -42,6 +47,7 @@ REGIMES: dict[str, tuple[tuple[str, ...], float, float | None, dict[str, Any]]] 
     "single loop, deep": (("This paper",), -0.5, -0.5, {}),
 }
 ERRORS = ("delta_v", "delta_q")
+FIXED = ("critic", "sampling", "inner_steps", "radius", "radius_power", "alpha_power", "beta_power")
 
 
 def run(profile: str) -> Cases:
@@ -105,8 +111,8 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         claim="Table 1 lists earlier analyses by timescales, loops, sampling, critic and radius, with their rates. "
         "For the first row the table has T^−0.4 and the text T^−¼.",
         settings="Each regime is a setting of this paper's update, and not the cited paper's whole algorithm, so it "
-        "gets no verdict. Two timescales: α=T^−0.6, β=3T^−0.4. Double loop: 10 critic steps for each actor step, at "
-        f"depth 1; T counts the actor's. Shrinking ball: radius 240/√m. {size(cases['single loop, deep'])}; the "
+        "gets no verdict. Two timescales: α∝T^−0.6, β∝T^−0.4. Double loop: 10 critic steps for each actor step; "
+        f"T counts the actor's. Shrinking ball: radius 240/√m. {size(cases['single loop, deep'])}; the "
         f"slopes in m are at {size(cases['single loop, deep, by width'])}. {AC_CHOICES}",
         seen=f"In T, Δ_V has {verdicts(pick(_along(rates, 'horizon'), 'delta_v'))} and Δ_Q "
         f"{verdicts(pick(_along(rates, 'horizon'), 'delta_q'))}. In m, Δ_V has {verdicts(_along(rates, 'width'))}: "

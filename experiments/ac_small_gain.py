@@ -1,5 +1,10 @@
 """Actor-critic, Section 4.2: how the actor's and the critic's step sizes interact."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from typing import Any
 
 import numpy as np
@@ -26,6 +31,7 @@ MAPS = {
     "delta_q": r"$\Delta_Q$, against the true $Q^*$",
     "final_value": "Value of the final policy",
 }
+FIXED = ("alpha", "beta", "alpha_power", "beta_power")
 
 
 def run(profile: str) -> Cases:
@@ -90,6 +96,7 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         for label in PAIRS
     )
     return Description(
+        question="Does actor-critic keep its rate when both step sizes are equal, as in the proof?",
         claim="The actor's and the critic's errors feed each other, and both fall if the gain around that loop is "
         "small. The proof takes equal steps; its gain is small only if the actor's step is small beside the critic's.",
         settings=f"The maps are means at {size(cases['map'])}. The slopes are over {size(cases[next(iter(PAIRS))])}. "

@@ -1,5 +1,10 @@
 """Actor-critic, Figure 1 and Eq 14: the mean TD step is a gradient splitting."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from functools import partial
 from typing import Any
 
@@ -128,6 +133,10 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         f"error is at {identity.sizes['seed']} random points at distance 1, in float64; the deep critic has tanh "
         "units, one-hot inputs and a single 1/√m. Random directions understate the worst case, which ac-width "
         "measures.",
+        finding=f"The mean TD step and the descent direction are {angle:.0f}° apart, and have the same inner product "
+        "with the direction to the solution."
+        if np.isclose(descent @ towards, step @ towards)
+        else "The two inner products differ.",
         seen=f"The two arrows are {angle:.0f}° apart, and their inner products are {descent @ towards:.4f} and "
         f"{step @ towards:.4f}. For the linear critic the sides of Eq 14 differ by at most "
         f"{identity['linear'].max().item():.1e} of their size. For a deep one the median goes from {deep[0]:.1e} at "

@@ -1,5 +1,10 @@
 """Actor-critic, Table 1: an algorithm in the regime of every row, by samples."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -21,6 +26,17 @@ PROFILES = {
     "full": (half_decades(3, 5), half_decades(2.5, 4), (16, 32, 64, 128, 256), 6_000, 64),
 }
 INNER_STEPS = 30
+FIXED = (
+    "critic",
+    "sampling",
+    "inner_steps",
+    "radius",
+    "radius_power",
+    "kernel_gap",
+    "alpha",
+    "alpha_power",
+    "beta_power",
+)
 
 
 class Regime(NamedTuple):
@@ -143,13 +159,14 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     sizes = " ".join(f"{words}: {size(cases[name])}." for words, name in ran.items() if name in cases)
     in_width = _fits(rates, "width", *WORDS)
     return Description(
+        question="Do the earlier algorithms in the actor-critic paper's Table 1 have their listed rates?",
         claim="Table 1 gives seven analyses' rates in T and in the width m. The critic alone has this paper's rates "
         "too (Tian et al., 2023).",
         settings="We have only the table's description of the six earlier papers. So each run is in the regime of "
         "its row, and its verdict is on our algorithm and not on that paper. Single loops are as in ac-regimes. "
-        f"Double loops are nac at depth 1, with no floor or entropy, and {INNER_STEPS} critic steps for each natural "
+        f"Double loops are nac, with no floor, and {INNER_STEPS} critic steps for each natural "
         "step; the shrinking ball has radius 240/√m. Samples count the critic's transitions, and widths are compared "
-        f"at equal samples. {sizes} The control has a linear critic. {AC_CHOICES}",
+        f"at equal samples. {sizes} The negative control has a linear critic. {AC_CHOICES}",
         seen=phrase("By samples, the single loops' Δ_V has", "samples", "delta_v")
         + phrase("The double loops' optimality gap has", "samples", "optimality_gap")
         + phrase("The critic alone has", "samples", "delta_q")
@@ -157,6 +174,6 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         "be the one that shows. "
         * bool(in_width)
         + phrase("The kernel gap, our diagnostic for that term, has", "width", "kernel_gap")
-        + f"The control has {verdicts([rate for rate in rates if rate.control])}.",
+        + f"The negative control has {verdicts([rate for rate in rates if rate.control])}.",
         table=table,
     )

@@ -1,5 +1,10 @@
 """Actor-critic, Theorem 3.1 whole: sampled runs over both T and m."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from typing import Any
 
 import numpy as np
@@ -13,7 +18,7 @@ import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates
 from ac_gq_jax.report import Description, label_curves, panels, span, verdicts
 
-from ._common import AC_CHOICES, Cases, half_decades, pick, size, slope_only
+from ._common import AC_CHOICES, Cases, half_decades, pick, slope_only
 
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": (100, 300), "widths": (16, 64), "seeds": 2},
@@ -21,6 +26,7 @@ PROFILES: dict[str, dict[str, Any]] = {
     "full": {"horizons": half_decades(3, 5), "widths": (16, 64, 256, 1024, 4096), "seeds": 32},
 }
 ERRORS = {"delta_v": r"\Delta_V", "delta_q": r"\Delta_Q"}
+FIXED = ("width_gap",)
 
 
 def run(profile: str) -> Cases:
@@ -78,12 +84,13 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     in_t, in_m = np.transpose([_exponents(case, f"{name}_gap") for name in ERRORS])
     shares = [(case[f"{name}_gap"].mean("seed") / case[name].mean("seed")).max().item() for name in ERRORS]
     return Description(
+        question="Do actor-critic's errors fall as 1/√T at every width?",
         claim="Δ_V and Δ_Q are O(1/√T) + O(ε) + Õ(1/√m).",
-        settings=f"Depth 1, widths {span(case['width'].values, 'g')}, {size(case)}. Each run is paired with a critic "
-        f"of infinite width that has the same first table and the same random numbers. {AC_CHOICES}",
+        settings="Each run is paired with a critic of infinite width that has the same initial Q-values and the same "
+        f"random numbers. {AC_CHOICES}",
         seen=f"In T, Δ_V has {verdicts(pick(rates, 'delta_v'))} and Δ_Q {verdicts(pick(rates, 'delta_q'))}. "
         f"The width's share is at most {max(shares):.0%} of either. "
         f"Over the whole grid it goes as T to the power {span(in_t)} "
-        f"times m to the power {span(in_m)}. A floor would have the power 0 in T. Shared random numbers give the same "
-        "samples only while the two policies agree, so these gaps hold some sampling noise, and get no verdict.",
+        f"times m to the power {span(in_m)}. An error floor would have the power 0 in T. Shared random numbers give "
+        "the same samples only while the two policies agree, so these gaps hold sampling noise, and get no verdict.",
     )

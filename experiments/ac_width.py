@@ -1,5 +1,10 @@
 """Actor-critic, Theorem 3.1 in m, through Lemma C.1: a critic's curvature falls as 1/√m."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from functools import partial
 from typing import Any
 
@@ -35,6 +40,7 @@ TITLES = {
     "delta_q": ("The critic's error itself", r"$\Delta_Q$, against the true $Q^*$"),
     "gradient_norm": ("Control: the gradient", r"$\|\nabla Q\|$"),
 }
+FIXED = ("depth", "critic", "activation", "scaling", "kernel_gap", "features")
 
 
 @partial(jax.jit, static_argnames=("depth", "max_width"))
@@ -102,12 +108,13 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     seen = {name: verdicts([rate for rate in rates if rate.quantity == name]) for name in TITLES}
     seeds = span((case.sizes["seed"] for case in cases.values()), "g")
     return Description(
+        question="Does a critic's curvature fall as 1/√m at every depth?",
         claim="The bound's term Õ(1/√m) comes from Lemma C.1: the critic's Hessian is Õ(1/√m) while its gradient is "
         "O(1).",
         settings="The Hessian and the gradient are those of one pair, at the first weights; one-hot pairs are all "
         f"alike. The residual is the worst that gradient ascent finds at distance {BALL:g}. "
         "The kernel gap is our own diagnostic: the root mean square difference from an infinite-width critic "
-        f"that starts from the same table and is fed the same transitions (T={HORIZON:,}). "
+        "that starts from the same Q-values and is fed the same transitions. "
         f"There are {seeds} seeds, by depth. {AC_CHOICES}",
         seen=f"Hessian: {seen['hessian_norm']}. Splitting residual: {seen['splitting_residual']}. Kernel gap: "
         f"{seen['kernel_gap']}. Δ_V and Δ_Q themselves have {seen['delta_v']} and {seen['delta_q']}; they get no "

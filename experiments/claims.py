@@ -1,5 +1,10 @@
 """The numbered claims of both papers: which hold as printed, and how tight each inequality is."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 import json
 import math
 

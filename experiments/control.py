@@ -1,5 +1,10 @@
 """Control with linear features: Greedy-GQ, Q-learning and SARSA, side by side."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -37,6 +42,7 @@ GAMMA = 0.8
 PROBLEM: dict[str, Any] = {"mdp": "garnet:5,3,3", "reward_range": (-1, 1), "gamma": GAMMA, "alpha": 3, "seeds": 16}
 CONTROL = "Q-learning, 5 features"
 GAPS = {"greedy": "greedy_gap", "softmax": "softmax_gap"}
+FIXED = ("mdp", "gamma", "restart", "features", "sigma", "variant", "judge", "alpha_power", "beta_power")
 
 
 def run(profile: str) -> Cases:
@@ -157,14 +163,14 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
             f"{verdicts(at_end)}, and {span(rate.late for rate in at_end)} over the later half. "
         )
     return Description(
+        question="Do Greedy-GQ, Q-learning and SARSA each have their published rate?",
         claim="With steps proportional to 1/√T, the means of Greedy-GQ's ‖∇J‖² and of SARSA's ‖θ − θ*‖² (Zou, Xu and "
         "Liang, 2019) fall as 1/√T, up to logarithms. Q-learning's ‖Q − Q*‖∞ falls as T^−¼ with a table, and with "
         "fewer features has a floor. No theorem here makes the policy good when the features are few.",
-        settings=f"Garnet(5,3,3), γ={GAMMA:g}, rewards in [−1,1], Gaussian or one-hot features, θ₀=0, σ=1, and steps "
-        f"{PROBLEM['alpha']}/√T. A step takes one sample. Greedy-GQ and Q-learning share a uniform policy's "
+        settings="A step takes one sample. Greedy-GQ and Q-learning share a uniform policy's "
         f"trajectory, and SARSA follows its own softmax. Errors: {size(cases[CONTROL])}. Gaps: "
-        f"{many.sizes['mdp_seed']} MDPs, {size(many)}. The control is Q-learning with 5 features.",
-        seen=f"{slopes}{'. ' * bool(slopes)}{tabular}The control has {verdicts(pick(rates, control=True))}. "
+        f"{many.sizes['mdp_seed']} MDPs, {size(many)}. The negative control is Q-learning with 5 features.",
+        seen=f"{slopes}{'. ' * bool(slopes)}{tabular}The negative control has {verdicts(pick(rates, control=True))}. "
         f"{by_kind} The uniform policy's is {span([float(many['uniform_gap'].mean())])}.",
         table=table,
     )

@@ -1,5 +1,10 @@
 """Both headline rates, on many MDPs drawn in advance."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 import re
 from typing import Any
 
@@ -40,6 +45,7 @@ JUDGED = {
 }
 WORDS = {name: words for _, some in JUDGED.values() for name, words in some.items()}
 VERDICTS = ("tight", "slower", "faster", "inconclusive")
+FIXED = ("width_gap",)
 
 
 def run(profile: str) -> Cases:
@@ -89,10 +95,11 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         table.append({"rate": words, **counts, "slopes": span(rate.slope for rate in some), "the slowest": slowest})
     count = cases["gq"].sizes["mdp_seed"]
     return Description(
+        question="Do both papers' rates hold on every one of many random MDPs?",
         claim="Each rate holds on every MDP that meets the assumptions, and not on one instance alone.",
-        settings=f"The Garnets and features of seeds 1 to {count}. "
+        settings="Each MDP and its features are drawn from one seed. "
         + " ".join(f"{label}: {size(case)}." for label, case in cases.items())
-        + f" In the full profile the critic has depth 1, and the gaps are those of ac-width-gap. "
+        + f" Any gaps are those of ac-width-gap. "
         f"{GQ_CHOICES} {AC_CHOICES}",
         seen=f"Of {count} MDPs, the number that are tight is "
         + ", ".join(f"{row['tight']} for {row['rate']}" for row in table)

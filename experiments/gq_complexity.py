@@ -1,5 +1,10 @@
 """Greedy-GQ, Section VI: every variant needs about 1/ε² samples to reach an error of ε."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 import math
 from typing import Any
 
@@ -10,7 +15,7 @@ import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rate, plot_rates
 from ac_gq_jax.report import Description, panels, span, verdicts
 
-from ._common import GQ_CHOICES, Cases, settings, stack
+from ._common import GQ_CHOICES, Cases, late_mean, settings, stack
 
 # seeds, and the values of k
 PROFILES = {
@@ -20,6 +25,7 @@ PROFILES = {
 }
 # variant: the power of log(samples) in its bound
 LOG_POWERS = {"vanilla": 1.0, "mini-batch": 0.0, "nested": 0.5, "variance-reduced": 0.0}
+FIXED = ("variant", "horizons", "batch", "outer_batch", "inner_steps", "alpha", "beta", "alpha_power", "beta_power")
 
 
 def schedules(k: int) -> dict[str, dict[str, Any]]:
@@ -53,10 +59,10 @@ def judge(cases: Cases) -> list[Rate]:
     rates = []
     for name, logs in LOG_POWERS.items():
         some = [case for label, case in cases.items() if label.startswith(name)]
-        errors = stack(
-            [case["grad_norm_sq"].where(~case["diverged"]) for case in some], "samples", list(map(_samples, some))
-        )
-        rates.append(fit_rate(errors, along="samples", claimed=-0.5, log_power=logs, label=name))
+        samples = list(map(_samples, some))
+        errors = stack([case["grad_norm_sq"].where(~case["diverged"]) for case in some], "samples", samples)
+        late = stack([late_mean(case, "grad_norm_sq") for case in some], "samples", samples)
+        rates.append(fit_rate(errors, along="samples", claimed=-0.5, log_power=logs, label=name, second_half=late))
     return rates
 
 
@@ -69,9 +75,10 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
 def describe(cases: Cases, rates: list[Rate]) -> Description:
     needs = ", ".join(f"ε^{span([1 / rate.slope], '.1f')} ({rate.label})" for rate in rates)
     return Description(
+        question="Does every variant of Greedy-GQ need about 1/ε² samples?",
         claim="Up to logarithms, all four variants reach a mean ‖∇J‖² of ε with ε^−2 samples: a slope of −½ in "
         "samples.",
-        settings=f"G(10,5,10,5), Markov sampling, {next(iter(cases.values())).sizes['seed']} seeds. Vanilla: T=k², "
+        settings="Vanilla: T=k², "
         "steps 1/k. Mini-batch: T=B=k, steps 0.5. Nested: T=B=M=k, T_c=⌈ln k⌉, steps 0.5. Variance-reduced: T=k², "
         f"M=k, steps 0.1. The schedules are ours, and they set the slope. {GQ_CHOICES}",
         seen=f"The four have {verdicts(rates)}, so the samples needed grow as {needs}.",

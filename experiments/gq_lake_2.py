@@ -1,12 +1,17 @@
 """Greedy-GQ, Figure 4: vanilla, mini-batch and nested on FrozenLake with 5 features."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from ac_gq_jax import Rate
 from ac_gq_jax.report import Description
 
 from . import _section_v
 from ._common import Cases
 
-judge, draw = _section_v.judge, _section_v.draw
+judge, draw, FIXED = _section_v.judge, _section_v.draw, _section_v.FIXED
 
 
 def run(profile: str) -> Cases:
@@ -14,4 +19,4 @@ def run(profile: str) -> Cases:
 
 
 def describe(cases: Cases, rates: list[Rate]) -> Description:
-    return _section_v.describe(cases, "Slippery FrozenLake, restarting after a hole or the goal; 5 features.")
+    return _section_v.describe(cases, "Our FrozenLake is slippery, and restarts at a hole or the goal.")

@@ -1,5 +1,10 @@
 """Greedy-GQ, Theorem 1(b): what Markov noise costs as a chain mixes more slowly."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 import math
 from typing import Any
 
@@ -12,7 +17,7 @@ from ac_gq_jax import Rate
 from ac_gq_jax.mdp import MDP, garnet, make_mdp, mixing
 from ac_gq_jax.report import COLOURS, Description, label_curves, panels, plot_band, span
 
-from ._common import GQ_CHOICES, Cases, size, stack, stored_mdp
+from ._common import GQ_CHOICES, Cases, predicted, stack, stored_mdp
 
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": 1_000, "seeds": 16},
@@ -21,6 +26,7 @@ PROFILES: dict[str, dict[str, Any]] = {
 }
 STAYS = (0.0, 0.8, 0.9, 0.95, 0.98, 0.99)
 SAMPLINGS = {"iid": "i.i.d.", "markov": "Markov"}
+FIXED = ("mdp", "sampling", "predict", "judge", "alpha_power", "beta_power")
 
 
 def lazy_chain(stay: float) -> MDP:
@@ -47,16 +53,16 @@ def _scaled(cases: Cases, name: str) -> tuple[list[float], xr.DataArray, Any]:
     some = [case for label, case in cases.items() if label.startswith(name)]
     times = [mixing(mdp, mdp.behaviour).time for mdp in map(stored_mdp, some)]
     root = math.sqrt(some[0]["horizon"].item())
-    predicted = np.array([case["predicted_grad_norm_sq"].item() for case in some])
-    return times, root * stack([case["grad_norm_sq"] for case in some], "mixing", times), root * predicted
+    foreseen = np.array([predicted(case, "grad_norm_sq").item() for case in some])
+    return times, root * stack([case["grad_norm_sq"] for case in some], "mixing", times), root * foreseen
 
 
 def draw(cases: Cases, rates: list[Rate]) -> Figure:
     figure, [ax] = panels(1, 1)
     for colour, marker, name in zip(COLOURS, "os", SAMPLINGS.values(), strict=False):
-        times, measured, predicted = _scaled(cases, name)
+        times, measured, foreseen = _scaled(cases, name)
         plot_band(times, measured, ax=ax, color=colour, marker=marker, ls="none", label=name)
-        ax.plot(times, predicted, color=colour)
+        ax.plot(times, foreseen, color=colour)
     ax.set(xscale="log", xlabel="mixing time (steps)", ylabel=r"$\sqrt{T}\,\cdot$ time average of $\|\nabla\, J\,\|^2$")
     ax.set(title="The price of slow mixing (lines are predicted)", ylim=(0, None))
     label_curves(ax)
@@ -78,13 +84,12 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     return Description(
         claim="Markov sampling multiplies the bound by the mixing time, and keeps its 1/√T.",
         settings=f"G(10,5,10,5), made to stay put with probability {span(STAYS, 'g')}, with rewards from −2 to 2 by "
-        f"state. α=β=1/√T, {size(next(iter(cases.values())))}. The mixing time is to within 1/4 in total variation. "
-        f"{GQ_CHOICES}",
+        f"state. The mixing time is to within 1/4 in total variation. {GQ_CHOICES}",
         seen=f"Markov sampling multiplies the error by {cost[0]:.2f} at a mixing time of {times[0]:g}, and by "
         f"{cost[-1]:.2f} at {times[-1]:g}. Measured over predicted is {span(ratios)}. The table gives √T times the "
         "error.",
         table=[
-            {"mixing time": f"{t:g}"} | {name: f"{values[i]:.2f}" for name, values in columns.items()}
+            {"mixing time": f"{t:g}"} | {name: span([values[i]]) for name, values in columns.items()}
             for i, t in enumerate(times)
         ],
     )

@@ -1,5 +1,10 @@
 """Greedy-GQ, Theorem 2 and Corollary 2: each term of the nested loop's bound."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 import math
 from typing import Any
 
@@ -21,6 +26,18 @@ NESTED: dict[str, Any] = {"variant": "nested", "alpha": 0.5, "beta": 0.5, "alpha
 EXACT: dict[str, Any] = {"batch": np.inf, "outer_batch": np.inf, "inner_steps": 40}
 INNER_BATCHES, OUTER_BATCHES = (2, 4, 8, 16, 32), (16, 32, 64, 128, 256)
 DECAYS = (2, 4, 6, 8, 10)  # values of κT_c
+FIXED = (
+    "variant",
+    "horizons",
+    "batch",
+    "outer_batch",
+    "inner_steps",
+    "dtype",
+    "alpha",
+    "beta",
+    "alpha_power",
+    "beta_power",
+)
 
 
 def run(profile: str) -> Cases:
@@ -64,12 +81,13 @@ def judge(cases: Cases) -> list[Rate]:
         [math.exp(cases["T"].attrs["kappa"] * settings(case)["inner_steps"][0]) for case in loops],
     )
     joint = stack([case["grad_norm_sq"] for case in together], "k", [case["horizon"].item() for case in together])
+    late = stack([late_mean(case, "grad_norm_sq") for case in together], "k", joint["k"].values.tolist())
     return [
         *fit_rates(cases["T"], "grad_norm_sq", claimed=-1, label="1/T"),
         floor("B", "batch"),
         floor("M", "outer_batch"),
         fit_rate(inner, along="exp(κ T_c)", claimed=-1, label="inner loop"),
-        fit_rate(joint, along="k", claimed=-1, label="T=B=M=k"),
+        fit_rate(joint, along="k", claimed=-1, label="T=B=M=k", second_half=late),
     ]
 
 
@@ -96,9 +114,10 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
 def describe(cases: Cases, rates: list[Rate]) -> Description:
     floor_b, floor_m = (rate.mean[-1] * rate.x[-1] for rate in rates[1:3])
     return Description(
+        question="Does each term of the nested loop's bound show at its claimed rate?",
         claim="The nested loop's mean ‖∇J‖² is O(e^−T_c + 1/T + 1/B + 1/M). With T, B and M proportional to k and T_c "
         "to log k, it is O(1/k).",
-        settings=f"G(10,5,10,5), Markov sampling, {cases['T'].sizes['seed']} seeds, α=β=0.5, which is above the "
+        settings="The steps are α=β=0.5, which is above the "
         "theorem's limits. To isolate a term, the other batches are infinite (exact means) and T_c=40 (10 for the "
         "term in B). The terms in B and M are floors, read over the second half of a run of "
         f"T={_group(cases, 'B')[0]['horizon'].item():,.0f}. The term in T_c enters through the tracking error, "

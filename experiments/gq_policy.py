@@ -1,5 +1,10 @@
 """Greedy-GQ, what the rate buys: a policy that learns, where the features can hold one."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from typing import Any
 
 import xarray as xr
@@ -9,7 +14,7 @@ import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
 from ac_gq_jax.report import COLOURS, Description, label_curves, panels, plot_band, span, verdicts
 
-from ._common import GQ_CHOICES, Cases, half_decades, size, value_range
+from ._common import GQ_CHOICES, Cases, half_decades, value_range
 
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": half_decades(2, 3.5), "seeds": 16},
@@ -26,6 +31,7 @@ TABULAR = {
     "beta": 10,
 }
 INSTANCES: dict[str, dict[str, Any]] = {"a table, σ=20": TABULAR, "5 features, σ=1": {}}
+FIXED = ("mdp", "features", "sigma")
 
 
 def run(profile: str) -> Cases:
@@ -57,9 +63,9 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
 def describe(cases: Cases, rates: list[Rate]) -> Description:
     gains = {label: span([_gained(case).isel(horizon=-1).mean().item()], ".0%") for label, case in cases.items()}
     return Description(
+        question="Does Greedy-GQ keep its rate with a table and a nearly greedy policy?",
         claim="The theorem is about ‖∇J‖² alone. It says nothing of the policy that θ gives.",
-        settings=f"The table is Garnet(4,3,3) with one-hot features, γ=0.5, θ₀=0 and α=β=10/√T. The other instance is "
-        f"the default one, G(10,5,10,5). {size(next(iter(cases.values())))}. {GQ_CHOICES}",
+        settings=f"The table is on a Garnet with 4 states. The other case is our usual one. {GQ_CHOICES}",
         seen=" ".join(
             f"With {rate.label}, ‖∇J‖² has {verdicts([rate])}, and the policy goes {gains[rate.label]} of the way "
             "from uniform to optimal."

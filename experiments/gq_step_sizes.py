@@ -1,5 +1,10 @@
 """Greedy-GQ, Theorem 1: the rate for steps α=T^−a and β=T^−b."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from typing import Any
 
 import numpy as np
@@ -21,6 +26,7 @@ LATE: dict[str, Any] = {"horizons": half_decades(5, 7)}  # the term T^−b takes
 # a: the values of b, which the theorem needs to be at most a
 GRID = {0.5: (0.25, 0.5), 0.625: (0.25, 0.5), 0.75: (0.25, 0.5, 0.75), 1.0: (0.25, 0.5, 0.75)}
 ERRORS = ("grad_norm_sq", "tracking_error")
+FIXED = ("alpha_power", "beta_power")
 
 
 def run(profile: str) -> Cases:
@@ -73,10 +79,11 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         )
 
     return Description(
+        question="Does Greedy-GQ have the claimed rate for other powers of its step sizes?",
         claim="For ½≤a≤1 and 0<b≤a, the mean of ‖∇J‖² is O(T^(a−1) + T^(b−1) + T^−b), up to log T. At a=1 that "
         "promises no decay. The last two terms enter through the tracking error (Lemma 5).",
-        settings=f"G(10,5,10,5), Markov sampling, {size(cases['a=0.5, b=0.5'])}. At b=0.25, "
-        f"{size(cases['a=0.5, b=0.25'])}. {GQ_CHOICES}",
+        settings=f"At b=0.5 or more: {size(cases['a=0.5, b=0.5'])}. At b=0.25: {size(cases['a=0.5, b=0.25'])}. "
+        f"{GQ_CHOICES}",
         seen=f"‖∇J‖² at {tally(gradient, 'a', a)}. Whatever b is, each of these slopes is within "
         f"{max(abs(rate.slope - (at - 1)) for rate, at in zip(gradient, a, strict=True)):.2f} of a−1, the first "
         f"term's. The tracking error at {tally(tracking, 'b', b)}. Below b=½ its claim is −b, and above it b−1.",

@@ -1,5 +1,10 @@
 """Greedy-GQ, the abstract's trade-off: a greedier target policy against the speed of convergence."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +15,7 @@ import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
 from ac_gq_jax.report import Description, label_curves, panels, plot_band, span, verdicts
 
-from ._common import GQ_CHOICES, Cases, half_decades, mark_values, size, value_range
+from ._common import GQ_CHOICES, Cases, half_decades, mark_values, value_range
 
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": half_decades(2, 3.5), "seeds": 16},
@@ -54,11 +59,12 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     constant = (last["grad_norm_sq"].mean("seed") * np.sqrt(last["horizon"])).values
     value, sigma = last["final_value"].mean("seed").values, last["sigma"].values
     return Description(
+        question="Does Greedy-GQ keep its rate as its target policy gets greedier?",
         claim="A larger σ gives a greedier policy and larger constants in the bound: quality trades against speed.",
-        settings=f"G(10,5,10,5), Markov sampling, α=β=1/√T, {size(cases['σ'])}. {GQ_CHOICES}",
+        settings=GQ_CHOICES,
         seen=f"Over σ={span(sigma, 'g')} we get {verdicts(rates)}. From the least σ to the greatest, √T times the "
         f"error goes from {constant[0]:.2f} to {constant[-1]:.2f}. The value goes from {value[0]:.2f} to "
         f"{value[-1]:.2f}, and is highest at σ={sigma[value.argmax()]:g}, with {value.max():.2f}. The uniform policy "
-        f"has {uniform:.2f} and the best has {best:.2f}: five random features say little about the values, so this "
+        f"has {uniform:.2f} and the best has {best:.2f}: a few random features say little about the values, so this "
         "problem shows σ's cost better than its benefit.",
     )

@@ -1,5 +1,10 @@
 """Greedy-GQ, the figure of Section III-D: do two starts reach different stationary points?"""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from functools import partial
 from typing import Any
 
@@ -15,7 +20,7 @@ from ac_gq_jax import greedy_gq as gq
 from ac_gq_jax.mdp import make_mdp
 from ac_gq_jax.report import Description, label_curves, panels, plot_band, span
 
-from ._common import GQ_CHOICES, Cases, settings, size
+from ._common import GQ_CHOICES, Cases, settings
 
 HORIZONS = {"smoke": 1_000, "quick": 30_000, "full": 100_000}
 STEPS: dict[str, Any] = {"alpha": 0.1, "beta": 0.5, "alpha_power": 0, "beta_power": 0, "iterates": True}
@@ -28,6 +33,7 @@ PROBLEMS: dict[str, tuple[dict[str, Any], float, float]] = {
 # The second run of each comparison: (whether it has the other start, its stream of samples)
 SECOND = {"two starts": (True, 1), "the same start twice": (False, 1), "two starts, the same samples": (True, 0)}
 ROUNDING = 1e-32  # where a gap of exactly zero is drawn
+FIXED = ("mdp", "features", "sigma", "theta0", "seed", "iterates")
 
 
 def run(profile: str) -> Cases:
@@ -95,8 +101,10 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     reading = "That is noise around one point: on this Garnet the figure's reading is not reproduced under our choices."
     return Description(
         claim="‖θ¹−θ²‖² does not vanish, so runs from two starts reach different stationary points.",
-        settings=f"Section V's steps α=0.1 and β=0.5, {size(cases['Garnet'])}; medians with 5–95% bands. The Garnet "
+        settings="The lines are medians, with 5–95% bands. The Garnet "
         f"starts from θ₀=±1. The other MDP has one state, φ=(1, 0.5) and r=(−1, 0), and starts from ±5. {GQ_CHOICES}",
+        finding=f"‖θ¹−θ²‖² settles at {apart:.2g} from two starts, and at {same:.2g} from one start run twice. "
+        + ("So the distance is sampling noise, and shows no second stationary point." if noise else ""),
         seen=f"On the Garnet the gap levels off at {listing('Garnet')}. {reading * noise} The paper's wider point, "
         "that J can have several minima, shows on the other MDP: they lie at θ = "
         f"{' and '.join(span([theta]) for theta in _minima(cases)['theta'].values)}, and the gap is "

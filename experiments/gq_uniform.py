@@ -1,5 +1,10 @@
 """Greedy-GQ, Corollary 1 on the paper's own uniform features: the rate sets in late."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from typing import Any
 
 import numpy as np
@@ -9,7 +14,7 @@ import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate, fit_rates, plot_rates
 from ac_gq_jax.report import COLOURS, Description, label_curves, panels, span, verdicts
 
-from ._common import GQ_CHOICES, Cases, half_decades, pick, prediction_summary, size
+from ._common import GQ_CHOICES, Cases, half_decades, pick, predicted, prediction_summary
 
 # the runs, and the horizons of the prediction alone
 PROFILES: dict[str, tuple[dict[str, Any], tuple[int, ...]]] = {
@@ -19,6 +24,7 @@ PROFILES: dict[str, tuple[dict[str, Any], tuple[int, ...]]] = {
 }
 GARNETS = {"G(10,5,10,5)": ("garnet:10,5,10", 5), "G(8,10,5,4)": ("garnet:8,10,5", 4)}
 ERROR, FAR = "grad_norm_sq", ", predicted"
+FIXED = ("mdp", "features")
 
 
 def run(profile: str) -> Cases:
@@ -43,8 +49,8 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     figure, (runs, whole, slopes) = panels(1, 3, width=2.25, height=2.5)
     plot_rates(pick(rates, ERROR), ax=runs).set_title("The runs")
     for colour, marker, rate in zip(COLOURS, "os", pick(rates, ERROR), strict=False):
-        predicted = cases[rate.label + FAR][f"predicted_{ERROR}"]
-        x, y = predicted["horizon"].values, predicted.values
+        far = predicted(cases[rate.label + FAR], ERROR)
+        x, y = far["horizon"].values, far.values
         whole.loglog(x, y, color=colour, lw=1)
         whole.plot(rate.x, rate.mean, marker, color=colour, label=rate.label)
         slopes.semilogx(*_slopes(x, y), color=colour, lw=1)
@@ -58,12 +64,13 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
 
 def describe(cases: Cases, rates: list[Rate]) -> Description:
     gradient = pick(rates, ERROR)
-    far = [cases[rate.label + FAR][f"predicted_{ERROR}"] for rate in gradient]
+    far = [predicted(cases[rate.label + FAR], ERROR) for rate in gradient]
     last = [_slopes(one["horizon"].values, one.values)[1][-1] for one in far]
     return Description(
+        question="Does Greedy-GQ reach 1/√T with the paper's uniform features?",
         claim="With α and β proportional to 1/√T, the mean of ‖∇J‖² is O(log T/√T), whatever the features.",
-        settings=f"The paper's two Garnet families with its uniform features, Markov sampling, "
-        f"{size(cases[gradient[0].label])}. These features are nearly parallel, so J has slow directions. {GQ_CHOICES}",
+        settings="The paper's two Garnet families with its uniform features. These are nearly parallel, so J has slow "
+        f"directions. {GQ_CHOICES}",
         seen=f"‖∇J‖² has {verdicts(gradient)}, and the tracking error {verdicts(pick(rates, 'tracking_error'))}. "
         f"{prediction_summary(gradient)} At T={far[0]['horizon'].values[-1]:.0e} the predicted slope is "
         f"{span(last, '.3f')}.",

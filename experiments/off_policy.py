@@ -1,5 +1,10 @@
 """Gradient TD: it stays bounded where TD diverges, at a cost where TD does not."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,7 +20,7 @@ from ac_gq_jax import Rate, fit_rates, plot_rates
 from ac_gq_jax.mdp import load_mdp
 from ac_gq_jax.report import COLOURS, Description, label_curves, panels, plot_band, span, verdicts
 
-from ._common import Cases, half_decades, pick, settings, size
+from ._common import Cases, half_decades, pick, settings
 
 NAMES = {"td": "TD", "gtd2": "GTD2", "tdc": "TDC", "tdrc": "TDRC"}
 SIZES = tuple(2 ** (power / 2) for power in range(-1, 5))
@@ -34,6 +39,26 @@ BOOK: dict[str, tuple[str, dict[str, Any]]] = {
     "11.5": ("tdc", {"alpha": 0.005, "beta": 0.05, "alpha_power": 0, "beta_power": 0}),
 }
 DASHES = {"TDC": "--", TIED: ":"}  # TDC's curves lie on GTD2's
+FIXED = (
+    "mdp",
+    "features",
+    "gamma",
+    "restart",
+    "theta0",
+    "sampling",
+    "horizons",
+    "ridge",
+    "trace",
+    "average",
+    "variant",
+    "radius",
+    "alpha_decay",
+    "beta_decay",
+    "alpha",
+    "beta",
+    "alpha_power",
+    "beta_power",
+)
 
 
 def book_figure(number: str, horizons: Sequence[int]) -> xr.Dataset:
@@ -113,7 +138,7 @@ def _by_step(cases: Cases, name: str) -> xr.DataArray:
 
 def _book_cases(cases: Cases) -> Cases:
     """A result that an earlier release stored has none."""
-    return {number: cases[label].squeeze("seed") for number in BOOK if (label := f"Figure {number}") in cases}
+    return {number: cases[label].isel(seed=0) for number in BOOK if (label := f"Figure {number}") in cases}
 
 
 def _draw_book(ax: Axes, number: str, case: xr.Dataset) -> None:
@@ -193,12 +218,13 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     costs = ", ".join(f"{best[name]:.2f} for {name}" for name in names[1:])
     on_policy = "the same, with the behaviour as the target" if "target" in cases["TD, on-policy"] else GARNET
     return Description(
+        question="Do the gradient-TD rules reach 1/√T on Baird's counterexample, where their start fades very slowly?",
         claim="Off-policy TD can diverge (Baird, 1995). GTD2 and TDC cannot, and on-policy GTD2 is slower than TD "
         "(Sutton et al., 2009). TDRC is meant to be as fast as TD (Ghiassian et al., 2020). With steps 1/√T, a "
         "stable linear update's mean MSPBE is O(1/√T).",
         settings="Baird's MDP for action values, γ=0.99, θ₀=1 in every entry. On-policy: "
-        f"{on_policy}. All rules see the same Markov samples. α=β=1/√T, a ridge of 1, "
-        f"{size(cases['TD, Baird'])}. The control is TD on Baird's MDP. The book's figures take α=0.01 for TD, and "
+        f"{on_policy}. All rules see the same samples, with α=β=1/√T. "
+        "The negative control is TD on Baird's MDP. The book's figures take α=0.01 for TD, and "
         "α=0.005 and β=0.05 for TDC. The tests hold them to our own NumPy run of the book's set-up.",
         seen=f"On Baird's MDP, {diverged['TD']} seeds of TD diverge by the longest horizon, and "
         f"{sum(diverged[name] for name in names[1:])} of the gradient rules'; with the behaviour as its target, "

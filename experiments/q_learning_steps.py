@@ -1,5 +1,10 @@
 """Q-learning: steps 1/t give only T^−(1−γ), and rescaled steps restore 1/√T."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from dataclasses import replace
 from functools import partial
 
@@ -25,6 +30,7 @@ EFFECTIVE_HORIZONS = (8, 16, 32, 64, 128, 256)
 ERROR = "final_sup_error"
 HARMONIC, RESCALED, CONTROL, LEAKY = "1/t", "rescaled", "a quarter of the rescaled step", "leaky chain"
 AGAINST_BEST = "against −½"
+FIXED = ("mdp", "gamma", "features", "sampling", "schedule", "judge", "alpha", "alpha_power", "alpha_decay")
 
 
 def run(profile: str) -> Cases:
@@ -95,10 +101,11 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     harmonic = ", ".join(f"{verdicts([r])} at γ={gamma:g}" for gamma, r in zip(GAMMAS, _harmonic(rates), strict=True))
     [best], [leaky] = pick(rates, label=AGAINST_BEST), pick(rates, label=LEAKY)
     return Description(
+        question="Does Q-learning reach 1/√T with steps 1/t, and with rescaled steps?",
         claim="With steps 1/t and γ>½, ‖Q − Q*‖∞ falls only as T^−(1−γ) (Szepesvári, 1997). With the rescaled step "
         "1/(1 + (1−γ)t) it falls as 1/√T, and grows as a power of 1/(1−γ) (Wainwright, 2019). On the leaky chain, "
         "the central limit theorem makes that power tend to 1.5.",
-        settings=f"Tabular, synchronous, from Q=0, judged at T. The slopes in T are on "
+        settings=f"Tabular, synchronous, judged at T. The slopes in T are on "
         f"{settings(cases[HARMONIC])['mdp']}: {size(cases[HARMONIC])} for steps 1/t, and {size(cases[RESCALED])} for "
         "rescaled ones. The leaky chain has two states: the first pays 1 and is left with chance "
         f"(1−γ)/(3γ), and the second absorbs; {size(cases[LEAKY])}. The control is at γ={GAMMAS[-1]:g}.",

@@ -1,5 +1,10 @@
 """Which linear rules can diverge, on-policy and off, and the smallest MDP on which each does."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,10 @@
 """TD: 1/√T with steps 1/√T, 1/T with averaging, the trace's trade, and the largest stable step."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 from functools import partial
 from typing import Any
 
@@ -29,6 +34,21 @@ STEPS = tuple(np.arange(0.8, 1.61, 0.1).round(1).tolist())
 BRIEF = (32, 64)  # longer runs leave the mean square to rarer paths than the seeds hold
 SEEN, EXACT = "large steps", "large steps, exact"
 CONSTANT, LAST, BY_TRACE = "α=0.1", "the last θ, i.i.d.", "by trace"
+FIXED = (
+    "mdp",
+    "gamma",
+    "restart",
+    "sampling",
+    "horizons",
+    "trace",
+    "average",
+    "judge",
+    "variant",
+    "radius",
+    "alpha",
+    "alpha_power",
+    "alpha_decay",
+)
 
 
 def run(profile: str) -> Cases:
@@ -202,11 +222,12 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     best, (_, _, seen, edge) = traced["trace"].values[measured.argmin(1)], _stability(cases)
     traces = ", ".join(f"{trace:g} at T={t:,.0f}" for trace, t in zip(best, traced["horizon"].values, strict=True))
     return Description(
+        question="Does TD reach 1/√T with steps 1/√T, and 1/T with averaging?",
         claim="With steps 1/√T, TD's mean ‖θ − θ*‖² is O(1/√T) (Bhandari, Russo and Singal, 2018). Under steps that "
         "decay more slowly than 1/t, the running mean of θ has T·E‖θ̄ − θ*‖² → tr(A⁻¹ΓA⁻ᵀ), where Γ is the covariance "
         "of the updates at θ* (Polyak and Juditsky, 1992). A longer trace trades the fixed point's bias for noise. "
         "A constant step can make the mean square unstable while the mean path is stable.",
-        settings=f"G(10,5,10,5), γ={GAMMA:g}, the uniform policy, θ₀=0. Steps 1/√T: {size(cases[CONSTANT])}. The "
+        settings=f"The uniform policy is evaluated. Steps 1/√T: {size(cases[CONSTANT])}. The "
         f"running mean: {size(cases['mean, i.i.d.'])}. Traces: Markov sampling, steps 1/√T, {size(traced)}. "
         f"Large steps: i.i.d., {size(cases[SEEN].rename(run='seed'))}; the mean square counts as unstable where "
         "doubling T doubles it.",

@@ -1,5 +1,10 @@
 """The TDRC paper's comparison of TD and the gradient rules, on its three random walks."""
 
+if __name__ == "__main__":
+    from ac_gq_jax import run_script
+
+    run_script(__file__)
+
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
@@ -27,6 +32,19 @@ PROFILES = {
     "quick": (tuple(NAMES), tuple(WALKS), 120, range(-5, -2)),
     "full": (tuple(NAMES), tuple(WALKS), 1000, range(-7, 0)),
 }
+FIXED = (
+    "mdp",
+    "features",
+    "gamma",
+    "episodic",
+    "theta0",
+    "ridge",
+    "horizons",
+    "alpha",
+    "beta",
+    "alpha_power",
+    "beta_power",
+)
 
 
 def walk() -> MDP:

@@ -1,12 +1,14 @@
-"""The critic's infinite-width limit: a Gaussian process at the start, and a fixed tangent kernel."""
+"""The critic's tangent kernel, and its infinite-width limit: a Gaussian process at the start, and a fixed kernel."""
 
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 from numpy.typing import ArrayLike, NDArray
 
-from ac_gq_jax.actor_critic.critic import ACTIVATIONS
+from ac_gq_jax.actor_critic.critic import ACTIVATIONS, Critic
 
 # Enough terms for 1e-9 with tanh and GELU. ELU's kink leaves about 1e-4 between nearly equal inputs.
 TERMS = 128
@@ -35,6 +37,23 @@ def infinite_width_kernels(inputs: ArrayLike, *, depth: int, activation: str = "
         tangent = (tangent + covariance) * _gaussian_product(slopes, level_of, correlation)
         covariance = _gaussian_product(values, level_of, correlation)
     return Kernels(covariance, tangent)
+
+
+def first_kernel(critic: Critic) -> Float[Array, "pairs pairs"]:
+    """Return a network's ∇Q∇Qᵀ at w₀. Each layer's gradient is an outer product, so none need be held."""
+    assert critic.head is not None
+    x, scale, passes = critic.inputs.reshape(-1, critic.inputs.shape[-1]), jax.lax.rsqrt(critic.width), []
+    for matrix in critic.initial:
+        z = x @ matrix
+        value, slope = jax.jvp(ACTIVATIONS[critic.activation], (z,), (jnp.ones_like(z),))
+        passes.append((x, slope * scale, matrix))
+        x = value * scale
+    back, kernel = critic.head, jnp.zeros((len(x), len(x)), x.dtype)
+    for x, slope, matrix in reversed(passes):
+        change = back * slope
+        kernel += (x @ x.T) * (change @ change.T)
+        back = change @ matrix.T
+    return kernel
 
 
 def matrix_root(covariance: NDArray) -> NDArray:

@@ -31,7 +31,9 @@ def errors(task: Task, params: Params) -> dict[str, Array]:
 
 
 def rate(settings: Values) -> dict[str, float | None]:
-    """Steps that fall as 1/t are judged against 1/√T, the best that sampling allows."""
+    """Steps that fall as 1/t are judged against 1/√T, the best that sampling allows. Only a table can reach Q*."""
+    if not settings["tabular"]:
+        return {"sup_error": None}
     rescaled, plain = settings["schedule"] == "rescaled", contraction_rate(settings, moment=1)
     harmonic = settings["alpha_power"] == 0 and settings["alpha_decay"] + rescaled == 1
     return {"sup_error": -0.5 if harmonic and settings["sampling"] != "mean" else None if rescaled else plain}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ac_gq_jax.core.general_settings import CLAIMS
 from ac_gq_jax.core.models import make_model
 from ac_gq_jax.core.settings import flag, parse_settings
-from ac_gq_jax.errors import InputError
+from ac_gq_jax.errors import InputError, as_typed
 from ac_gq_jax.mdp import MDP, garnet, make_features
 from ac_gq_jax.mdp.chain import closed_classes, moves, period
 from ac_gq_jax.mdp.continuing import reached_part
@@ -78,7 +78,7 @@ def scenarios(settings: Mapping[str, Any]) -> dict[str, Scenario]:
         return _defaults()
     model = make_model(parsed["mdp"], parsed | {"episodic": False})  # neither paper has episodes
     for note in model.notes:
-        logging.getLogger("ac_gq_jax").warning("%s", note)
+        logging.getLogger("ac_gq_jax").warning("%s", as_typed(note))
     mdp = reached_part(model.mdp)
     own = Scenario(name="your MDP", mdp=mdp, gamma=model.gamma, radius=parsed["radius"], sigma=parsed["sigma"])
     return {"gq": own, "ac": own}

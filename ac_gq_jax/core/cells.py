@@ -81,6 +81,16 @@ def settings_of(rule: Rule, **replaced: Setting) -> dict[str, Setting]:
     return {name: replace(one, default=(values | by_cell)[name]) for name, one in taken.items()}
 
 
+def unused_settings(rule: Rule, taken: Mapping[str, Setting], values: Values) -> set[str]:
+    """Return the settings that play no part, given the others."""
+    unused = {name for name, one in taken.items() if one.refusal(values)}
+    if not rule.fast:
+        unused |= {"beta", "beta_power", "beta_decay"}
+    if not any(label(source).startswith("garnet") for source in values["mdp"]):
+        unused.add("reward_range")
+    return unused
+
+
 def fixed_values(rule: Rule) -> Values:
     """Return the values of the settings that have no flag."""
     fixed = (item for item in declared_settings(rule).items() if item[1].fixed)

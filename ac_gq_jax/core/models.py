@@ -19,18 +19,23 @@ from ac_gq_jax.mdp.io.sources import is_built_in, load_mdp
 from ac_gq_jax.mdp.limits import require_entries
 from ac_gq_jax.mdp.model import MDP, check_gamma
 from ac_gq_jax.mdp.precision import widen
-from ac_gq_jax.mdp.targets import evaluated_policy
+from ac_gq_jax.mdp.targets import evaluated_policy, live_pairs
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """The MDP as the settings ask for it, with its features, and notes on what was changed or assumed."""
+    """The MDP as the settings ask for it, with its features, and notes on what was changed or assumed.
+
+    Attributes:
+        generated: the name of its features, unless they are the MDP's own.
+    """
 
     mdp: MDP
     gamma: float
     notes: list[str]
     chain: bool
     on_policy: bool
+    generated: str | None
 
     @cached_property
     def sampled(self) -> MDP:
@@ -49,8 +54,14 @@ class Model:
         return self if on_policy == self.on_policy else replace(self, on_policy=on_policy)
 
     def facts(self) -> Values:
-        """Return what the defaults that are functions may know of the MDP."""
-        return {"states": self.mdp.states, "has_theta0": self.mdp.theta0 is not None}
+        """Return what a rule's `rate`, and the defaults that are functions, may know of the MDP."""
+        return {"states": self.mdp.states, "has_theta0": self.mdp.theta0 is not None, "tabular": self.tabular}
+
+    @cached_property
+    def tabular(self) -> bool:
+        """Say whether each pair that is learnt has one feature, which no other has."""
+        used = self.sampled.features[live_pairs(self.sampled)] != 0
+        return bool((used.sum(1) == 1).all() and (used.sum(0) <= 1).all())
 
     @cached_property
     def law(self) -> NDArray:
@@ -96,6 +107,7 @@ def make_model(
     check_gamma(gamma, as_chain(mdp) if chain else mdp, evaluated_policy(mdp))
     if chain:
         notes += check_chain(mdp, off_policy=not on_policy)
+    spec = None
     if isinstance(settings["features"], str) or mdp.features is None:
         spec = settings["features"] or fallbacks["features"]
         if settings["features"] is None and spec != "one-hot" and not is_built_in(source):
@@ -107,7 +119,7 @@ def make_model(
             f"The MDP's theta0 has {len(mdp.theta0)} entries and there are {count} features, so it is not used."
         )
         mdp = replace(mdp, theta0=None)
-    return Model(replace(mdp, gamma=None), gamma, notes, chain, on_policy)
+    return Model(replace(mdp, gamma=None), gamma, notes, chain, on_policy, spec)
 
 
 def make_models(sources: Mapping[str, Any], settings: list[Values], fallbacks: Mapping[str, Any]) -> list[Model]:

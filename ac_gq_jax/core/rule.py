@@ -137,7 +137,7 @@ class Rule:
         residuals: (task, params) -> {name: vector}. Each vector's squared norm is an exact error.
         errors: (task, params) -> {name: scalar}, for errors of any other form.
         rate: the claimed exponent of T, for every error or by name, or a function that returns it from a cell's
-            settings. None gives slopes without verdicts.
+            settings. Those include `tabular`: whether the features are a table. None gives slopes without verdicts.
         log_power: the power of log T in that claim, or such a function.
         fast: the entries of params that move by beta. The others move by alpha.
         memory: the entries for which `update` returns the new value. They are not stepped or projected.

@@ -2,15 +2,29 @@
 
 import difflib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal
 
 from ac_gq_jax.core.parsers import Parser, choice, count, number, several, switch
-from ac_gq_jax.errors import InputError
+from ac_gq_jax.errors import InputError, on_command_line
 
 Values = dict[str, Any]
 Condition = tuple[Callable[[Values], bool], str]  # a test of the other settings, and the same in words
+# What papers and other libraries call one thing.
+SYNONYMS = (
+    "horizons horizon t steps n_steps num_steps timesteps total_steps updates iterations iters n_iter",
+    "seeds runs n_runs num_runs n_seeds num_seeds trials repeats",
+    "seed key rng random_state",
+    "alpha α lr learning_rate step step_size stepsize eta",
+    "gamma γ discount discount_factor",
+    "trace lambda λ lam lamb lambd lambda_ lmbda",
+    "widths width m hidden hidden_size units",
+    "depth layers n_layers num_layers hidden_layers",
+    "mdp env environment",
+    "sigma σ inverse_temperature",
+    "batch batch_size minibatch",
+)
 
 
 def _from_fields(given: Any) -> Any:
@@ -93,14 +107,22 @@ def shown(default: Any) -> str:
     return str(default) if isinstance(default, int | str) else ""
 
 
+def hint(typed: str, known: Iterable[str]) -> str:
+    """Suggest the setting that means the same as an unknown one, or that is spelt nearly like it, if there is one."""
+    word, names = typed.lower().replace("-", "_"), list(known)
+    same = [name for group in map(str.split, SYNONYMS) if word in group for name in group if name in names]
+    if not (close := same or difflib.get_close_matches(word, names, 1, cutoff=0.75)):
+        return ""
+    return f"Did you mean {flag(close[0]) if on_command_line.is_set() else close[0]}?"
+
+
 def parse_settings(options: Mapping[str, Setting], given: Mapping[str, Any]) -> Values:
     """Return every setting, checked. None stands for the default."""
     values, names = {name: option.default for name, option in options.items()}, {flag(name): name for name in options}
     for typed, value in given.items():
         if (name := names.get(flag(typed))) is None:
-            close = difflib.get_close_matches(typed, options, 1)
-            hint = f"Did you mean {close[0]}?" if close else f"The settings are: {', '.join(options)}."
-            raise InputError(f"Unknown setting {typed!r}. {hint}")
+            advice = hint(typed, options) or f"The settings are: {', '.join(options)}."
+            raise InputError(f"Unknown setting {typed!r}. {advice}")
         try:
             if value is not None:
                 values[name] = options[name].parse(value)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
 
 from ac_gq_jax.jax_tools.jaxprs import shapes
@@ -43,3 +44,16 @@ def _changed_equation(equation: JaxprEqn, change: Change) -> JaxprEqn:
         return equation.replace(params={name: _changed(value, change) for name, value in equation.params.items()})
     [call] = jax.make_jaxpr(jax.jit(replacement))(*shapes(equation.invars)).eqns
     return equation.replace(primitive=call.primitive, params=call.params, effects=call.effects)
+
+
+def with_true_slopes(function: Callable) -> Callable:
+    """Return the function without `stop_gradient` and custom derivatives, so that autodiff gives its own slopes."""
+
+    def change(equation: JaxprEqn) -> Callable | None:
+        if equation.primitive.name == "stop_gradient":
+            return lambda *inputs: [jnp.copy(one) for one in inputs]
+        if equation.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
+            return with_true_slopes(jaxpr_as_fun(equation.params["call_jaxpr"]))
+        return None
+
+    return rewritten(function, change)

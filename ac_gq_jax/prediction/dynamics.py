@@ -14,19 +14,17 @@ from numpy.typing import NDArray
 
 from ac_gq_jax.core.bound_rule import BoundRule, like
 from ac_gq_jax.core.cells import Cell
-from ac_gq_jax.core.clock import Tick
 from ac_gq_jax.core.means import every_update
 from ac_gq_jax.core.rule import Numbers, Params, Task
 from ac_gq_jax.core.sampler_choice import make_law
 from ac_gq_jax.core.sampling import Law, Source
 from ac_gq_jax.core.theory import Theory
 from ac_gq_jax.errors import NotPredictable
-from ac_gq_jax.jax_tools.jaxprs import reads, sources, trace
 from ac_gq_jax.jax_tools.pytrees import STATIC, by_shapes
 from ac_gq_jax.jax_tools.runtime import cpu_options
+from ac_gq_jax.prediction.form import Form, form_of, random_leaves, task_at
 
-CURVES = ("exp", "tanh", "logistic", "reduce_max")
-DRAWN_STARTS = 16  # how many draws of a random start a prediction averages
+DRAWN_STARTS, SETS_OF_STARTS = 16, 4096  # the draws of a random start that are averaged, and the sets to choose from
 
 
 class Noise(NamedTuple):
@@ -45,10 +43,16 @@ class Noise(NamedTuple):
 
 
 class Shares(NamedTuple):
-    """A predicted error, and the part of it that the noise adds to the mean path's."""
+    """A predicted error.
+
+    Attributes:
+        noise: what the total has over the error of the mean path, which `sampling="mean"` follows.
+        late: of an approximate time average, the mean over the second half of the run.
+    """
 
     total: NDArray
     noise: NDArray
+    late: NDArray = np.array(np.nan)
 
 
 @jax.tree_util.register_dataclass
@@ -69,7 +73,7 @@ class Dynamics:
         return self.bound.shared.mdp.states
 
     def task(self, time: Any = 0.0) -> Task:
-        return _task_at(self.bound, self.numbers, time)
+        return task_at(self.bound, self.numbers, time)
 
     def flatten(self, params: Params) -> Array:
         leaves = jax.tree.leaves(params)
@@ -128,14 +132,8 @@ class Dynamics:
         arguments = self.task(), self.unflatten(x), self.numbers["radius"]
         return self.outside(*arguments) if self.outside else self.bound.reaches_sphere(*arguments)
 
-    def errors(self, x: Array) -> tuple[dict[str, Array], dict[str, Array]]:
-        """Return the vectors whose squared norms are errors, and the other errors."""
-        task = self.task()
-        view = self.bound.view(task, self.unflatten(x))
-        vectors = {
-            name: ravel_pytree(self.bound.floats(one))[0] for name, one in self.bound.residuals(task, view).items()
-        }
-        return vectors, self.bound.scalar_errors(task, view)
+    def errors(self, x: Array) -> dict[str, Array]:
+        return self.bound.errors(task := self.task(), self.bound.view(task, self.unflatten(x)))
 
 
 class Posed(NamedTuple):
@@ -143,16 +141,14 @@ class Posed(NamedTuple):
 
     Attributes:
         starts: equally likely first vectors, as rows.
-        timed, sized: whether the update reads t, and whether anything reads T.
-        curved: whether the update is plainly not affine, which spares trying it.
+        drawn: whether the start is random, and those are draws of it.
         memory: the live entries that are not stepped.
     """
 
     dynamics: Dynamics
+    form: Form
     starts: NDArray
-    timed: bool
-    sized: bool
-    curved: bool
+    drawn: bool
     memory: list[str]
 
 
@@ -170,25 +166,18 @@ def pose(cell: Cell, theory: Theory) -> Posed:
     starts = theory.starts(cell.task()) if theory.starts else _blank_starts(bound, cell.numbers)
     first = jax.tree.map(lambda leaf: leaf[0], starts)
     names = [name for name in sorted(first) for _ in jax.tree.leaves(first[name])]
-    live, timed, sized, curved = _dependence(bound, law, cell.numbers, first)
+    form = form_of(bound, law, cell.numbers, first)
+    live = form.live
     if "radius" in cell.numbers and not theory.outside:  # the projection reads every stepped entry
         live = tuple(index for index, name in enumerate(names) if index in live or name not in bound.rule.memory)
     memory = [names[index] for index in live if names[index] in bound.rule.memory]
     if not live:
         raise NotPredictable("no error depends on the params")
     leaves, batch = jax.tree.leaves(starts), np.float64(np.inf if sampling == "mean" else theory.batch)
-    drawn = (
-        [leaves[index] for index in live] if theory.starts else jax.device_get(_draw_starts(bound, cell.numbers, live))
-    )
-    rows = np.unique(np.hstack([leaf.reshape(len(leaf), -1) for leaf in drawn]), axis=0)
+    random = not theory.starts and any(random_leaves(bound, cell.numbers)[index] for index in live)
+    chosen = [leaves[index] for index in live] if theory.starts else _draw_starts(bound, cell.numbers, live, 1)
     dynamics = Dynamics(bound, law, cell.numbers, first, batch, live, theory.outside)  # type: ignore[arg-type]
-    return Posed(dynamics, rows.astype(float), timed, sized, curved, memory)
-
-
-def _task_at(bound: BoundRule, numbers: Numbers, time: Any) -> Task:
-    """Return the task at a time between two updates, each of which is one tick."""
-    step = jnp.asarray(time, float)
-    return bound.task(numbers)._replace(step=step, tick=Tick(step.astype(int), step.astype(int), completes=True))
+    return Posed(dynamics, form, np.unique(_rows(chosen), axis=0), random, memory)
 
 
 @by_shapes
@@ -210,37 +199,27 @@ def _blank_starts(bound: BoundRule, numbers: Numbers) -> Params:
     return jax.tree.map(lambda leaf: np.zeros((1, *leaf.shape), leaf.dtype), shapes)
 
 
-@partial(jax.jit, static_argnums=2, compiler_options=cpu_options(brief=True))
-def _draw_starts(bound: BoundRule, numbers: Numbers, live: tuple[int, ...]) -> list[Array]:
-    keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), DRAWN_STARTS)
+@partial(jax.jit, static_argnums=(2, 3), compiler_options=cpu_options(brief=True))
+def _draw_starts(bound: BoundRule, numbers: Numbers, live: tuple[int, ...], count: int) -> list[Array]:
+    keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), count)
     leaves = jax.tree.leaves(jax.vmap(partial(bound.first_params, numbers))(keys))
     return [leaves[index] for index in live]
 
 
-@by_shapes
-def _dependence(
-    bound: BoundRule, law: Law, numbers: Numbers, params: Params
-) -> tuple[tuple[int, ...], bool, bool, bool]:
-    """Return the live arrays' places among the leaves of params, and `timed`, `sized` and `curved`."""
+def typical_starts(posed: Posed) -> Posed:
+    """Draw a random start: the one of many sets of draws whose mean and spread are nearest those of them all."""
+    if not posed.drawn:
+        return posed
+    dynamics = posed.dynamics
+    draws = _rows(_draw_starts(dynamics.bound, dynamics.numbers, dynamics.live, SETS_OF_STARTS * DRAWN_STARTS))
+    offsets = (draws - draws.mean(0)).reshape(SETS_OF_STARTS, DRAWN_STARTS, -1)
+    offsets /= np.sqrt((offsets**2).sum(-1).mean()) or 1
+    spreads, shifts = (offsets**2).sum(-1).mean(1), np.linalg.norm(offsets.mean(1), axis=-1)
+    best = np.argmin(abs(spreads - spreads.mean()) + shifts)
+    if abs(spreads[best] - spreads.mean()) > 0.1:
+        raise NotPredictable(f"{DRAWN_STARTS} draws cannot stand for the random start, whose rare values matter")
+    return posed._replace(starts=draws.reshape(offsets.shape)[best])
 
-    def everything(bound: BoundRule, law: Law, numbers: Numbers, params: Params, step: Array) -> tuple:
-        task = _task_at(bound, numbers, step)
-        parts = law.sources(task, params)
-        updates = [jax.tree.leaves(every_update(bound, part, task, params)) for part in parts]
-        errors = bound.errors(bound.task(numbers), bound.view(bound.task(numbers), params))
-        return (errors, [part.probability for part in parts]), list(zip(*updates, strict=True))
 
-    traced = trace(everything, bound, law, numbers, params, np.float64(0))
-    (needed, updates), places, live = traced.results, jax.tree.leaves(traced.arguments[3]), list[int]()
-    while True:
-        wanted = needed, [updates[index] for index in live]
-        found = [index for index, place in enumerate(places) if place in sources(traced.operations, wanted)]
-        if found == live:
-            break
-        live = found
-    used, moving = sources(traced.operations, wanted[1]), {places[index] for index in live}
-    for operation in traced.operations:
-        moving.update(operation.outputs if moving.intersection(operation.inputs) else ())
-    curved = any(one.primitive.name in CURVES and one.outputs[0] in used & moving for one in traced.operations)
-    timed, sized = (reads(traced, wanted, one) for one in (traced.arguments[4], traced.arguments[2]["horizon"]))
-    return tuple(live), timed, sized, curved
+def _rows(leaves: list[Any]) -> NDArray:
+    return np.hstack([np.asarray(leaf, float).reshape(len(leaf), -1) for leaf in leaves])

@@ -1,40 +1,62 @@
-"""The exact mean errors of an affine update with a constant step.
+"""The exact mean errors of an affine update with a constant step, where the errors are polynomials.
 
-With z = (x, 1), a step is z ← M(sample)·z. Keep X = E[zzᵀ] for each place of the chain, weighted by its chance: a
-Markov jump linear system (Hu and Syed, 2019). One step is one linear map of the Xs, and T steps are log T products.
+With z = (x, 1), a step is z ← M(sample)·z. Keep the means of z's monomials for each place of the chain, weighted by its
+chance: a Markov jump linear system (Hu and Syed, 2019). One step is one linear map of them, and T steps are log T
+products.
 """
 
-from collections.abc import Callable
+import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Float
 from numpy.typing import NDArray
 
 from ac_gq_jax.core.means import Transitions
 from ac_gq_jax.errors import NotPredictable
-from ac_gq_jax.jax_tools.projection import squared_norm
+from ac_gq_jax.jax_tools.rewriting import with_true_slopes
 from ac_gq_jax.jax_tools.runtime import cpu_options
 from ac_gq_jax.prediction.dynamics import Dynamics, Posed, Shares, count_outcomes
+from ac_gq_jax.prediction.monomials import Mean, factors, lifted, monomials, polynomial_means
 
 MAX_MOMENTS = 2500  # over all places
 MAX_ENTRIES = 3e7  # of the outcomes' maps
-LONGEST_MEMORY = 1e10  # steps over which rounding may pile up
+MAX_DEGREE = 12
 GROWS = 1e-11  # a smaller growth is the rounding of a direction in which nothing moves
-SCALES = (1e-3, 1.0, 1e3, 1e9)  # at which a function's form is tried
+ROUNDING, ACCURACY = 1e-14, 1e-5  # of a sum's terms; of an answer that counts as exact
+NUDGE, NUDGED_FROM = 1e-12, 1e9  # past this horizon rounding may pile up, so the steps are changed to see how it does
 
 
 class Chain(NamedTuple):
-    """Each outcome's M and its chance from its place, with the law of the first place."""
+    """Each outcome's M − I and its chance from its place, with the distribution of the first place."""
 
-    steps: Array
+    changes: Array
     chance: Array
     place: Array
     next_place: Array
     first: Array
+
+
+class Steps(NamedTuple):
+    """Some steps' map of the moments, as two parts. In their sum, 1 + 10⁻⁸ would keep half of a small step's digits.
+
+    Attributes:
+        moves: the chain's own, by next place and place.
+        kept: the moments that `moves` carries along. Those that have changed much are wholly in `change`.
+    """
+
+    moves: Float[Array, "places places"]
+    kept: Bool[Array, " moments"]
+    change: Float[Array, "places moments places moments"]
+
+    def __call__(self, moments: Array) -> Array:
+        return self.moves @ moments * self.kept + jnp.tensordot(self.change, moments)
+
+    def carried(self, which: Array) -> Array:
+        return self.moves[:, None, :, None] * jnp.diag(which)[:, None]
 
 
 class Exact(NamedTuple):
@@ -44,175 +66,136 @@ class Exact(NamedTuple):
     growth: float
 
 
-def moves(dynamics: Dynamics, x: Array) -> Array:
-    """Return where each outcome takes x."""
-    [noise] = dynamics.noises(x, jnp.zeros(()), every=True)
-    held = dynamics.by_entry(dict.fromkeys(dynamics.bound.rule.memory, 1))
-    return jnp.where(held, noise.direction, x + dynamics.step_sizes(jnp.ones(())) * noise.direction)
-
-
-def affine_form(function: Callable[[Array], Array], size: int) -> Array:
-    """Return the matrices that take (x, 1) to an affine function's values. Autodiff would miss a `stop_gradient`."""
-    values = jax.vmap(function, out_axes=-1)(jnp.eye(size + 1, size))
-    return values.at[..., :-1].add(-values[..., -1:])
-
-
-def quadratic_form(function: Callable[[Array], Any], size: int) -> Any:
-    """Return the coefficients of each quadratic in a pytree, for the products zᵢzⱼ with i ≤ j."""
-    (i, j), basis = np.triu_indices(size + 1), np.eye(size + 1, size)
-    points = np.concatenate([basis, -basis, basis[i] + basis[j]])
-
-    def coefficients(values: Array) -> Array:
-        up, down, both, centre = (
-            values[: size + 1],
-            values[size + 1 : 2 * size + 2],
-            values[2 * size + 2 :],
-            values[size],
-        )
-        squares = ((up + down) / 2 - centre).at[size].set(centre)
-        return jnp.select([i == j, j == size], [squares[i], (up - down)[i] / 2], both - up[i] - up[j] + centre)
-
-    return jax.tree.map(coefficients, jax.lax.map(function, points))
-
-
-def products(x: Array) -> Array:
-    """Return zᵢzⱼ for i ≤ j."""
-    return jnp.outer(z := jnp.append(x, 1), z)[np.triu_indices(len(z))]
-
-
-def all_errors(dynamics: Dynamics, x: Array) -> dict[str, Array]:
-    vectors, scalars = dynamics.errors(x)
-    return {name: squared_norm(vector) for name, vector in vectors.items()} | scalars
-
-
 def make_chain(dynamics: Dynamics, centre: Array) -> Chain:
     """Return the chain of x − centre."""
+
+    def directions(x: Array) -> Array:
+        [noise] = dynamics.noises(x, jnp.zeros(()), every=True)
+        return noise.direction
+
     task, size = dynamics.task(), len(centre)
     [source] = dynamics.law.sources(task, dynamics.params)
-    top = affine_form(lambda x: moves(dynamics, centre + x) - centre, size)
-    steps = jnp.concatenate([top, jnp.broadcast_to(np.eye(size + 1)[-1], (len(top), 1, size + 1))], 1)
+    top = jnp.concatenate([jax.jacfwd(with_true_slopes(directions))(centre), directions(centre)[..., None]], -1)
+    held = dynamics.by_entry(dict.fromkeys(dynamics.bound.rule.memory, 1))[:, None]
+    now = jnp.column_stack([jnp.eye(size), centre])
+    top = jnp.where(held, top - now, dynamics.step_sizes(jnp.ones(()))[:, None] * top)
+    changes = jnp.pad(top, ((0, 0), (0, 1), (0, 0)))
     chance, (place, next_place), first = source.probability, jnp.zeros((2, len(top)), int), jnp.ones(1)
     if source.link is not None:  # a state that the stationary law leaves out may still come first
         assert isinstance(dynamics.law, Transitions)
         listing, mdp, (place, next_place, _) = dynamics.law.listing, task.mdp, source.link
         chance, first = listing.chances(mdp, mdp.behaviour), listing.first_places(mdp, mdp.behaviour)
-    return Chain(jnp.where(chance[:, None, None] > 0, steps, 0), chance, place, next_place, first)
+    return Chain(jnp.where(chance[:, None, None] > 0, changes, 0), chance, place, next_place, first)
 
 
 def mean_chain(dynamics: Dynamics, chain: Chain) -> Chain:
     """Return the chain without noise, whose one step is the stationary mean of the others."""
     [source] = dynamics.law.sources(dynamics.task(), dynamics.params)
     nowhere = jnp.zeros(1, int)
-    return Chain(jnp.tensordot(source.probability, chain.steps, 1)[None], jnp.ones(1), nowhere, nowhere, jnp.ones(1))
+    return Chain(jnp.tensordot(source.probability, chain.changes, 1)[None], jnp.ones(1), nowhere, nowhere, jnp.ones(1))
 
 
-def moment_map(chain: Chain) -> Array:
-    """Return the map of X ← E[MXMᵀ], by next place, product, place and product."""
-    (i, j), places = np.triu_indices(chain.steps.shape[-1]), len(chain.first)
-    rows, columns = chain.steps[:, i], chain.steps[:, j]
-    each = chain.chance[:, None, None] * (rows[..., i] * columns[..., j] + (i != j) * rows[..., j] * columns[..., i])
-    return jnp.zeros((places, places, len(i), len(i))).at[chain.next_place, chain.place].add(each).swapaxes(1, 2)
+def one_step(chain: Chain, degree: int) -> Steps:
+    """Return the map of the moments of this degree. For degree 2 it is X ← E[MXMᵀ]."""
+    places, each = len(chain.first), chain.chance[:, None, None] * lifted(chain.changes, degree)
+    moves = jnp.zeros((places, places)).at[chain.next_place, chain.place].add(chain.chance)
+    change = jnp.zeros((places, places, *each.shape[1:])).at[chain.next_place, chain.place].add(each)
+    return Steps(moves, jnp.ones(each.shape[1], bool), change.swapaxes(1, 2))
 
 
-def moments(chain: Chain, x: Array, horizon: Array) -> tuple[Array, Array]:
-    """Return the mean of `products` over the steps t < T, and at T."""
-    one_step = moment_map(chain)
-    first = jnp.outer(chain.first, products(x))
+def doubled(steps: Steps) -> Steps:
+    """Return the map of twice as many steps."""
+    far = steps.kept & (jnp.abs(jnp.einsum("piqi->qi", steps.change)).max(0) > 0.5)
+    moves, kept, change = steps.moves, steps.kept & ~far, steps.change + steps.carried(far)
+    twice = jnp.tensordot(change, change + steps.carried(kept)) + jnp.tensordot(moves, change, 1) * kept[:, None, None]
+    moves = moves @ moves  # its columns sum to 1, and their rounding would double with each squaring
+    return Steps(moves / jnp.maximum(moves.sum(0), 1e-300), kept, twice)
+
+
+def moments(chain: Chain, x: Array, horizon: Array, degree: int) -> tuple[Array, Array]:
+    """Return the mean of the monomials over the steps t < T, and at T."""
+    first = jnp.outer(chain.first, monomials(x, degree))
 
     def double(current: tuple) -> tuple:
-        left, power, block, total, now = current  # `block` sums as many steps as `power` takes
-        total, now = jnp.where(
-            left % 2,
-            jnp.stack([block + jnp.tensordot(power, total), jnp.tensordot(power, now)]),
-            jnp.stack([total, now]),
-        )
-        block, power = block + jnp.tensordot(power, block), jnp.tensordot(power, power)
-        chances = power[:, -1, :, -1]  # their sum is 1, and its rounding would double with each squaring
-        power = power.at[:, -1, :, -1].set(chances / jnp.maximum(chances.sum(0), 1e-300))
-        return left // 2, power, block, total, now
+        left, steps, block, total, now = current  # `block` sums the moments over as many steps as `steps` takes
+        total, now = jnp.where(left % 2, jnp.stack([block + steps(total), steps(now)]), jnp.stack([total, now]))
+        return left // 2, doubled(steps), block + steps(block), total, now
 
-    *_, total, now = jax.lax.while_loop(lambda c: c[0] > 0, double, (horizon, one_step, first, 0 * first, first))
+    start = (horizon, one_step(chain, degree), first, 0 * first, first)
+    *_, total, now = jax.lax.while_loop(lambda current: current[0] > 0, double, start)
     return total.sum(0) / horizon, now.sum(0)
 
 
-def mean_errors(dynamics: Dynamics, chain: Chain, start: Array, centre: Array, *, last: bool) -> dict[str, Array]:
-    """Return each error's exact mean over t < T or, if `last`, at T."""
-    found = moments(chain, start - centre, dynamics.numbers["horizon"])[last]
-    forms = quadratic_form(lambda x: all_errors(dynamics, centre + x), len(start))
-    return {name: form @ found for name, form in forms.items()}
+def mean_errors(
+    dynamics: Dynamics, chain: Chain, start: Array, centre: Array, degree: int, *, last: bool
+) -> dict[str, Mean]:
+    """Return each error's mean over t < T or, if `last`, at T. It is exact for those of at most this degree."""
+    found = moments(chain, start - centre, dynamics.numbers["horizon"], degree)[last]
+    return polynomial_means(lambda x: dynamics.errors(centre + x), found, len(start), degree)
 
 
-def require_affine(posed: Posed, errors: tuple[str, ...] | None = None) -> None:
-    """Raise NotPredictable unless the moments give these errors exactly. By default they are all."""
-    dynamics, size, numbers = posed.dynamics, posed.starts.shape[1], posed.dynamics.numbers
-    count, (outcomes, places) = (size + 1) * (size + 2) // 2, count_outcomes(dynamics, posed.starts[0])
-    steps = [abs(numbers[name]) for name in ("alpha", "beta") if numbers[name]]
+def lifted_degrees(posed: Posed, errors: tuple[str, ...] | None = None) -> dict[str, int]:
+    """Return the degree of the moments that give each error, by default all, or raise NotPredictable."""
+    dynamics, form, numbers = posed.dynamics, posed.form, posed.dynamics.numbers
+    degrees = {name: max(form.degrees[name], 2) for name in errors or form.degrees}
     obstacles = {
         "the rule chooses its own actions": dynamics.bound.rule.policy or dynamics.bound.rule.sampler,
-        "the step changes with time": posed.timed or "alpha_decay" in numbers or "beta_decay" in numbers,
+        "the step changes with time": form.timed or "alpha_decay" in numbers or "beta_decay" in numbers,
         "there is a projection": "radius" in numbers,
         "an update is made of several samples": 1 < dynamics.batch < np.inf,
-        "the start is random": len(posed.starts) > 1,
-        "the problem is too large": max(places, 1) * count > MAX_MOMENTS or outcomes * count**2 > MAX_ENTRIES,
-        "the steps are lost in rounding": min(numbers["horizon"], 1 / min(steps, default=1)) > LONGEST_MEMORY,
+        "the start is random": posed.drawn or len(posed.starts) > 1,
+        "the update is not affine in the params": not form.affine,
+        **{f"the error {name!r} is no polynomial in the params": one > MAX_DEGREE for name, one in degrees.items()},
     }
     if reason := next((reason for reason, found in obstacles.items() if found), None):
         raise NotPredictable(reason)
-    affine, quadratic = has_form(posed)
-    if not affine:
-        raise NotPredictable("the update is not affine in the params")
-    if curved := [name for name in errors or quadratic if not quadratic[name]]:
-        raise NotPredictable(f"the error {curved[0]!r} is not quadratic in the params")
-
-
-def has_form(posed: Posed) -> tuple[bool, dict[str, bool]]:
-    """Say whether the update is affine, and which errors are quadratic."""
-    if posed.curved:
-        return False, {}
-    points = np.random.default_rng(0).normal(size=(2 * len(SCALES), posed.starts.shape[1]))
-    return jax.device_get(_has_form(posed.dynamics, points * np.repeat(SCALES, 2)[:, None]))
-
-
-@partial(jax.jit, compiler_options=cpu_options(brief=True))
-def _has_form(dynamics: Dynamics, points: Array) -> tuple[Array, dict[str, Array]]:
-    """An affine function has no second differences, and a quadratic one no third. Try lines through these points."""
-
-    def at(x: Array) -> tuple[Array, dict[str, Array]]:
-        [noise] = dynamics.noises(x, jnp.zeros(()))
-        return noise.direction, all_errors(dynamics, x)
-
-    def vanish(order: int, values: Array) -> Array:
-        values = values.reshape(len(points) // 2, 4, -1)
-        largest = jnp.abs(values).max((1, 2), keepdims=True)
-        return (jnp.abs(jnp.diff(values, order, 1)) <= 1e-10 * largest).all()
-
-    lines = points[::2, None] + jnp.arange(-1, 3)[:, None] * points[1::2, None]
-    directions, errors = jax.lax.map(at, lines.reshape(-1, points.shape[1]))
-    return vanish(2, directions), jax.tree.map(partial(vanish, 3), errors)
+    size, (outcomes, places) = posed.starts.shape[1], count_outcomes(dynamics, posed.starts[0])
+    count = math.comb(size + int(max(degrees.values())), size)
+    if max(places, 1) * count > MAX_MOMENTS or outcomes * count**2 > MAX_ENTRIES:
+        raise NotPredictable("the problem is too large")
+    return {name: int(degree) for name, degree in degrees.items()}
 
 
 def predict(posed: Posed, *, last: bool) -> Exact:
-    """Return the exact errors of an affine rule. Where the mean square overflows they are infinite."""
-    dynamics = posed.dynamics
-    paths, totals, one_step = jax.device_get(_solve(dynamics, posed.starts[0], last, bool(dynamics.batch == np.inf)))
-    second = np.triu_indices(posed.starts.shape[1] + 1)[1] < posed.starts.shape[1]
-    square = one_step[:, second][..., second].reshape(len(one_step) * second.sum(), -1)
-    growth = np.abs(np.linalg.eigvals(square)).max() - 1 if np.isfinite(square).all() else np.inf
-
-    def shares(path: NDArray, total: NDArray) -> Shares:
-        path, total = (np.nan_to_num(one, nan=np.inf, posinf=np.inf, neginf=np.inf) for one in (path, total))
-        return Shares(total, total - path if np.isfinite(path) else np.zeros(()))
-
-    return Exact({name: shares(paths[name], totals[name]) for name in totals}, float(growth))
+    """Return an affine rule's exact errors, or raise NotPredictable. Where a moment overflows they are infinite."""
+    dynamics, degrees, errors = posed.dynamics, lifted_degrees(posed), dict[str, Shares]()
+    for degree in sorted({2, *degrees.values()}):
+        solve = partial(_solve, dynamics, posed.starts[0], degree, last, bool(dynamics.batch == np.inf))
+        means, whole_map = jax.device_get(solve(np.float64(0)))
+        nudged = jax.device_get(solve(np.float64(NUDGE))[0]) if dynamics.numbers["horizon"] > NUDGED_FROM else means
+        errors |= {name: _shares(means[name], nudged[name]) for name in degrees if degrees[name] == degree}
+        if degree == 2:
+            growth = _growth(whole_map, posed.starts.shape[1])
+    return Exact(errors, growth)
 
 
-@partial(jax.jit, static_argnums=(2, 3), compiler_options=cpu_options(brief=True))
-def _solve(dynamics: Dynamics, start: Array, last: bool, noiseless: bool) -> tuple[dict, dict, Array]:
+@np.errstate(invalid="ignore")
+def _shares(means: tuple[Mean, Mean], nudged: tuple[Mean, Mean]) -> Shares:
+    """Each pair is of the mean path, and of the runs."""
+    path, total = (np.nan_to_num(one.value, nan=np.inf, posinf=np.inf, neginf=np.inf) for one in means)
+    doubts = [abs(one.value - other.value) + ROUNDING * one.terms for one, other in zip(means, nudged, strict=True)]
+    if np.isfinite(total) and not sum(doubts) <= ACCURACY * abs(total):
+        raise NotPredictable("rounding spoils it")
+    return Shares(total, total - path if np.isfinite(path) else np.zeros(()))
+
+
+def _growth(whole_map: NDArray, size: int) -> float:
+    second = factors(size, 2)[:, 1] < size
+    square = whole_map[:, second][..., second].reshape(len(whole_map) * second.sum(), -1)
+    return float(np.abs(np.linalg.eigvals(square)).max() - 1) if np.isfinite(square).all() else math.inf
+
+
+@partial(jax.jit, static_argnums=(2, 3, 4), compiler_options=cpu_options(brief=True))
+def _solve(
+    dynamics: Dynamics, start: Array, degree: int, last: bool, noiseless: bool, nudge: Array
+) -> tuple[dict[str, tuple[Mean, Mean]], Array]:
     """Moments are taken about the mean update's fixed point, where small errors lose no digits."""
-    mean = mean_chain(dynamics, make_chain(dynamics, start)).steps[0]
-    centre = start + jnp.linalg.pinv(jnp.eye(len(start)) - mean[:-1, :-1], rtol=1e-7) @ mean[:-1, -1]
+    mean = mean_chain(dynamics, make_chain(dynamics, start)).changes[0]
+    centre = start - jnp.linalg.pinv(mean[:-1, :-1], rtol=1e-7) @ mean[:-1, -1]
     chain = make_chain(dynamics, centre)
-    path = mean_errors(dynamics, still := mean_chain(dynamics, chain), start, centre, last=last)
-    if noiseless:
-        return path, path, moment_map(still)
-    return path, mean_errors(dynamics, chain, start, centre, last=last), moment_map(chain)
+    chain = chain._replace(changes=chain.changes * (1 + nudge))
+    paths = totals = mean_errors(dynamics, still := mean_chain(dynamics, chain), start, centre, degree, last=last)
+    if not noiseless:
+        totals = mean_errors(dynamics, chain, start, centre, degree, last=last)
+    steps = one_step(still if noiseless else chain, degree)
+    return {name: (paths[name], totals[name]) for name in totals}, steps.change + steps.carried(steps.kept)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from threading import Lock
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
-from scipy.integrate import solve_ivp
+from scipy.integrate import Radau
+from scipy.sparse import block_diag
 
 from ac_gq_jax.errors import NotPredictable
 from ac_gq_jax.jax_tools.runtime import BATCHED_WORK, cpu_options
@@ -26,12 +26,11 @@ from ac_gq_jax.prediction.spread import Spread, gaussian_nodes, offsets, semidef
 MAX_SIZE = 128  # entries of x
 MAX_WORK = 1e8  # starts × outcomes × size², the cost of the Jacobians at one time
 INTERVALS_PER_DECADE = 16
+MAX_SOLVER_STEPS = 3000  # a smooth path takes a few hundred
 BLOW_UP = 1e50
 LARGEST_STEP = 0.5  # the share of the way to rest that a last step may go
 NOISE_GAIN = 3.0  # how much larger the noise may be around the mean path than on it
 LARGE, PROJECTED = "the steps are too large for it", "the projection acts"
-
-_lsoda = Lock()  # before SciPy 1.17, all solves in a process share one state
 
 
 class Crossing(NamedTuple):
@@ -53,7 +52,7 @@ def predict(
     """
     runs = [_Run(horizon * scale, scale) for horizon, scale in zip(horizons, scales, strict=True)]
     try:
-        _check_size(posed.dynamics, posed.starts)
+        check_size(posed.dynamics, posed.starts)
         _follow(jax.device_put(posed.dynamics), posed.starts, runs, last)
     except NotPredictable as reason:
         return [run.outcome() if run.ended else str(reason) for run in runs]
@@ -70,8 +69,11 @@ class _Run:
     doubt: str = ""
     ended: bool = False
 
-    def add(self, weight: float, shares: dict[str, Array]) -> None:
-        self.sums = {name: self.sums.get(name, 0) + weight * np.asarray(parts) for name, parts in shares.items()}
+    def add(self, left: float, right: float, errors: dict[str, Array]) -> None:
+        """Add an interval's errors, on the mean path and around it, to their means over the run and its second half."""
+        whole, late = (right - left) / self.end, max(right - max(left, self.end / 2), 0) / (self.end / 2)
+        for name, (path, total) in jax.device_get(errors).items():
+            self.sums[name] = self.sums.get(name, 0) + np.array([whole * total, whole * (total - path), late * total])
 
     def check(self, fails: Any, reason: str) -> None:
         self.doubt = self.doubt or reason * bool(fails)
@@ -81,7 +83,7 @@ class _Run:
             not np.isfinite(list(self.sums.values())).all(),
             "an error is not finite within the noise around the mean path",
         )
-        return self.doubt or {name: Shares(path + noise, noise) for name, (path, noise) in self.sums.items()}
+        return self.doubt or {name: Shares(*sums) for name, sums in self.sums.items()}
 
 
 def _follow(dynamics: Dynamics, starts: NDArray, runs: list[_Run], last: bool) -> None:
@@ -100,7 +102,7 @@ def _follow(dynamics: Dynamics, starts: NDArray, runs: list[_Run], last: bool) -
             crossing = _cross(dynamics, path, covariance, *tail[:2])
             crossing = _cross(dynamics, path, crossing.covariance, *tail[1:]) if last else crossing
             points = around(run, crossing)
-            run.add(1 if last else 1 - left / run.end, _shares(dynamics, crossing.x, points))
+            run.add(0 if last else left, run.end, _errors(dynamics, crossing.x, points))
             run.check("radius" in dynamics.numbers and _outside(dynamics, points).mean() > 0.01, PROJECTED)
             run.check(run.scale * crossing.stiffness > LARGEST_STEP, LARGE)
             run.check(run.scale * dynamics.largest_step(run.end) >= 1, LARGE)  # a trace in disguise
@@ -114,10 +116,10 @@ def _follow(dynamics: Dynamics, starts: NDArray, runs: list[_Run], last: bool) -
             run.check(projected, PROJECTED)
             run.check(left >= run.scale / 2 and run.scale * crossing.stiffness > 2, LARGE)  # the steps overshoot
             if not last:
-                run.add((right - left) / run.end, _shares(dynamics, crossing.x, around(run, crossing)))
+                run.add(left, right, _errors(dynamics, crossing.x, around(run, crossing)))
 
 
-def _check_size(dynamics: Dynamics, starts: NDArray) -> None:
+def check_size(dynamics: Dynamics, starts: NDArray) -> None:
     """Refuse a problem that would take minutes."""
     size = starts.shape[1]
     if size > MAX_SIZE:
@@ -204,23 +206,29 @@ def _mean_path(dynamics: Dynamics, starts: NDArray, wanted: NDArray) -> dict[flo
     def velocity(time: float, flat: NDArray) -> NDArray:
         return np.asarray(_drifts(dynamics, flat.reshape(starts.shape), np.float64(time))).reshape(-1)
 
-    def bounded(time: float, flat: NDArray) -> float:
-        return BLOW_UP - np.nan_to_num(np.abs(flat).max(), nan=np.inf)
-
-    bounded.terminal = True  # type: ignore[attr-defined]
-    band = starts.shape[1] - 1  # the starts do not interact, so the Jacobian is block-diagonal
-    options = {"rtol": 1e-6, "atol": 1e-9, "lband": band, "uband": band, "events": bounded}
-    with _lsoda:
-        solution = solve_ivp(velocity, (0, times[-1]), starts.reshape(-1), "LSODA", times, **options)
-    return dict(
-        zip(solution.t, np.reshape(np.transpose(solution.y), (-1, *starts.shape)), strict=True)
-    )  # until it diverges
+    # Radau is stable for any decaying oscillation. Multistep methods stall on those of the gradient-TD rules.
+    apart = block_diag([np.ones((starts.shape[1],) * 2)] * len(starts))  # the starts do not interact
+    solver = Radau(velocity, 0, starts.reshape(-1), times[-1], rtol=1e-6, atol=1e-9, jac_sparsity=apart)
+    path: dict[float, NDArray] = {}
+    for _ in range(MAX_SOLVER_STEPS):
+        with np.errstate(all="ignore"):
+            try:
+                solver.step()
+            except RuntimeError:  # SuperLU's, once the slopes are not finite
+                return path
+        if solver.status == "failed" or not np.abs(solver.y).max() < BLOW_UP:
+            return path  # as far as it went
+        passed = times[len(path) : np.searchsorted(times, solver.t, side="right")]
+        path |= {time: solver.dense_output()(time).reshape(starts.shape) for time in passed}
+        if solver.status == "finished":
+            return path
+    raise NotPredictable("the mean path cannot be followed, as where the update jumps")
 
 
 def _cross(dynamics: Dynamics, path: dict[float, NDArray], covariance: NDArray, left: float, right: float) -> Crossing:
     time, length = np.float64(right + left) / 2, np.float64(right - left)
     if time not in path:
-        raise NotPredictable("the mean path diverges")
+        raise NotPredictable("the mean path diverges, or jumps")
     covariance, white, pending, drift = jax.device_get(_cross_interval(dynamics, path[time], covariance, time, length))
     if not np.abs(white + pending).max() < BLOW_UP**2:
         raise NotPredictable("the noise around the mean path grows without bound")
@@ -272,17 +280,12 @@ def _cross_interval(
 
 
 @partial(jax.jit, compiler_options=cpu_options())
-def _shares(dynamics: Dynamics, centres: Array, points: Array) -> dict[str, Array]:
-    """Return each error's two shares, over (starts, nodes, size) points around (starts, size) centres.
-
-    A residual's are its squared mean and its variance. Any other error's are its value at the centre, and the rest.
-    """
+def _errors(dynamics: Dynamics, centres: Array, points: Array) -> dict[str, Array]:
+    """Return each error's mean at (starts, size) centres, and at (starts, nodes, size) points around them."""
     every = jnp.concatenate([centres[:, None], points], 1)
     flat = _map_solves(dynamics.errors, dynamics.states**3, every.reshape(-1, every.shape[-1]))
-    vectors, scalars = jax.tree.map(lambda e: e.reshape(*every.shape[:2], -1), flat)
-    shares = {name: [jnp.sum(e[:, 1:].mean(1) ** 2), e[:, 1:].var(1).sum()] for name, e in vectors.items()}
-    shares |= {name: [e[:, 0].sum(), (e[:, 1:].mean(1) - e[:, 0]).sum()] for name, e in scalars.items()}
-    return {name: jnp.array(parts) / len(centres) for name, parts in shares.items()}
+    errors = {name: one.reshape(every.shape[:2]) for name, one in flat.items()}
+    return {name: jnp.array([one[:, 0].mean(), one[:, 1:].mean()]) for name, one in errors.items()}
 
 
 @partial(jax.jit, compiler_options=cpu_options(brief=True))

@@ -14,6 +14,7 @@ class Theorem(NamedTuple):
         brief: the claim in a few words.
         figure: the experiment that shows it best.
         checks: by their words, the experiment, quantities and axis of the fits that bear on it.
+        further: the questions that only the full profile answers, each with its experiment.
     """
 
     name: str
@@ -23,6 +24,7 @@ class Theorem(NamedTuple):
     brief: str
     figure: str
     checks: dict[str, tuple[str, tuple[str, ...], str]]
+    further: dict[str, str]
 
 
 class Answer(NamedTuple):
@@ -31,21 +33,27 @@ class Answer(NamedTuple):
     rows: list[dict[str, str]]
 
 
+FULL_ONLY = "Only the full profile of all experiments can settle"
 ERRORS, GAPS = ("delta_v", "delta_q"), ("delta_v_gap", "delta_q_gap")
+LINEAR, CURVATURE = (tuple(f"{name}_{part}_gap" for name in ERRORS) for part in ("linear", "curvature"))
 THEOREMS = (
     Theorem(
         "Greedy-GQ",
         "Wang, Zhou and Zou, “Finite-Time Error Bounds for Greedy-GQ”, Corollary 1",
         r"\frac{1}{T}\,\sum_{t<T}\,\mathbb{E}\,\|\nabla J(\theta_t)\|^2 = O\left(\frac{\log T}{\sqrt{T}}\right)",
-        "Greedy-GQ learns action values from another policy's samples. J measures how far its weights θ are from "
-        "solving Bellman's equation. The claim: over T steps, J's squared gradient shrinks as 1/√T, up to a log "
-        "factor.",
+        "Greedy-GQ learns action values off-policy, with linear features and weights θ. J is the mean squared "
+        "projected Bellman error. The claim is that ‖∇J‖², averaged over a run of T steps, falls as 1/√T.",
         "Its error is claimed to fall as 1/√T over T steps.",
         "gq-rate",
         {
-            "in T, Gaussian features": ("gq-rate", ("grad_norm_sq",), "horizon"),
-            "in T, the paper's uniform features": ("gq-uniform", ("grad_norm_sq",), "horizon"),
-            "in T, on random MDPs": ("families", ("grad_norm_sq",), "horizon"),
+            "‖∇J‖² in T, Gaussian features": ("gq-rate", ("grad_norm_sq",), "horizon"),
+            "‖∇J‖² in T, second half of each run": ("gq-rate", ("late_grad_norm_sq",), "horizon"),
+            "‖∇J‖² in T, the paper's uniform features": ("gq-uniform", ("grad_norm_sq",), "horizon"),
+            "‖∇J‖² in T, on random MDPs": ("families", ("grad_norm_sq",), "horizon"),
+        },
+        {
+            "Does Greedy-GQ reach its rate with the paper's own features, which need much longer runs?": "gq-uniform",
+            "Does Greedy-GQ reach its rate on 20 other random MDPs?": "families",
         },
     ),
     Theorem(
@@ -54,17 +62,28 @@ THEOREMS = (
         "Theorem 3.1",
         r"\Delta_V,\ \Delta_Q = \tilde{O}\left(\frac{1}{\sqrt{T}}\right) + O(\epsilon)"
         r" + \tilde{O}\left(\frac{1}{\sqrt{m}}\right)",
-        "An actor improves a policy while a neural critic of width m learns its values. The claim: over T steps, the "
-        "actor's mean squared gradient Δ_V and the critic's mean squared error Δ_Q shrink as 1/√T and 1/√m, down to "
-        "the best critic's error ε. Õ hides log factors. The term in T masks the term in m, so we measure that as the "
-        "gap to an infinitely wide critic, with no sampling noise.",
+        "The critic is a neural network of width m. Δ_V is the squared gradient of the policy's value, and Δ_Q is the "
+        "critic's squared error, each averaged over a run of T steps. ε is the critic's approximation error, and Õ "
+        "hides log factors. The term in T hides the term in m. So we measure the width gap: how far an error is from "
+        "that of the same run with an infinitely wide critic. Part of it comes from the network's random tangent "
+        "kernel, and part from its curvature, which is what the proof bounds.",
         "Its errors are claimed to fall as 1/√T, plus a term 1/√m for a network of width m.",
         "ac-theorem",
         {
-            "in T, 1 to 3 hidden layers": ("ac-rate", ERRORS, "horizon"),
-            "in T, on random MDPs": ("families", ERRORS, "horizon"),
-            "the gap in m, 1 and 2 layers": ("ac-width-gap", GAPS, "width"),
-            "the gap in m, on random MDPs": ("families", GAPS, "width"),
+            "Δ_V and Δ_Q in T": ("ac-rate", ERRORS, "horizon"),
+            "Δ_V in T, second half of each run": ("ac-rate", ("late_delta_v",), "horizon"),
+            "Δ_Q in T, second half of each run": ("ac-rate", ("late_delta_q",), "horizon"),
+            "Δ_V and Δ_Q in T, at several widths": ("ac-theorem", ERRORS, "horizon"),
+            "Δ_V and Δ_Q in T, on random MDPs": ("families", ERRORS, "horizon"),
+            "width gap in m": ("ac-width-gap", GAPS, "width"),
+            "width gap in m, from the random kernel": ("ac-width-gap", LINEAR, "width"),
+            "width gap in m, from curvature": ("ac-width-gap", CURVATURE, "width"),
+            "width gap in m, on random MDPs": ("families", GAPS, "width"),
+        },
+        {
+            "Do actor-critic's errors fall as 1/√T with two and three hidden layers?": "ac-rate",
+            "Does the width gap fall as 1/√m with two hidden layers?": "ac-width-gap",
+            "Does actor-critic reach both rates on 20 other random MDPs?": "families",
         },
     ),
 )
@@ -83,41 +102,61 @@ def tally(rates: list[dict]) -> str:
 
 def answers(summary: dict) -> list[Answer]:
     """Return the finding on each theorem for which something was run."""
-    found = []
+    found, own = [], {entry["name"] for entry in summary["experiments"] if not entry.get("built_in")}
     for theorem in THEOREMS:
         groups = {
             words: [
                 r
                 for r in _judged(summary)
-                if (r["experiment"], r["along"]) == (experiment, along) and r["quantity"] in names
+                if r["experiment"] not in own
+                and (r["experiment"], r["along"]) == (experiment, along)
+                and r["quantity"] in names
             ]
             for words, (experiment, names, along) in theorem.checks.items()
         }
         rows = [
-            {"rate": words, "slopes": slopes(some), "verdicts": tally(some)} for words, some in groups.items() if some
+            {"what is fitted": words, "slopes": slopes(some), "verdicts": tally(some)}
+            for words, some in groups.items()
+            if some
         ]
         if rows:
             found.append(Answer(theorem, _finding([rate for some in groups.values() for rate in some]), rows))
     return found
 
 
-def still_open(summary: dict) -> str:
-    """Return a sentence on the fits of all experiments that have no verdict yet, or nothing."""
-    count, where = _having(summary, "inconclusive")
-    fits = f"{count} of the {len(_judged(summary))} fits of all experiments"
-    return f"Still open: {fits} (in {where}). Each gives its reason." * bool(count)
+def questions(summary: dict) -> dict[str, list[str]]:
+    """Return what the runs leave open, and what goes against a claim, under the headings that have anything."""
+    full = {entry["name"] for entry in summary["experiments"] if entry["profile"] == "full"}
+    further = [item for answer in answers(summary) for item in answer.theorem.further.items()]
+    found = {
+        "Still open": _having(summary, "inconclusive"),
+        "Slower than claimed": _having(summary, "slower"),
+        FULL_ONLY: [question for question, experiment in further if experiment not in full],
+    }
+    return {heading: some for heading, some in found.items() if some}
 
 
-def too_slow(summary: dict) -> str:
-    """Return a sentence on the fits that go against their claim, or nothing."""
-    count, where = _having(summary, "slower")
-    return f"Slower than claimed: {count} (in {where})." * bool(count)
+def _having(summary: dict, verdict: str) -> list[str]:
+    lines = []
+    for entry in summary["experiments"]:
+        found = [rate["verdict"] for rate in _judged(summary) if rate["experiment"] == entry["name"]]
+        if verdict in found:
+            asked = entry.get("question") or entry["answers"]
+            lines.append(f"{asked} ({found.count(verdict)} of {len(found)} fits, in {entry['name']})".strip())
+    return lines
 
 
-def _having(summary: dict, verdict: str) -> tuple[int, str]:
-    counts = Counter(rate["experiment"] for rate in _judged(summary) if rate["verdict"] == verdict)
-    most = ", ".join(f"“{name}”" for name, _ in counts.most_common(4))
-    return counts.total(), most + f" and {len(counts) - 4} more" * (len(counts) > 4)
+def figure_rows(summary: dict) -> list[dict[str, str]]:
+    """Return a row for each of the papers' own figures: which it is, the command that draws it, and what came out."""
+    return [
+        {
+            "figure": entry["answers"].partition(":")[0],
+            "command": f"ac-gq reproduce {entry['name']}",
+            "what we saw": entry["finding"],
+        }
+        for entry in summary["experiments"]
+        if entry.get("built_in") and entry.get("finding") and not entry.get("flags")
+    ]
 
 
 def _judged(summary: dict) -> list[dict]:
@@ -127,9 +166,9 @@ def _judged(summary: dict) -> list[dict]:
 def _finding(rates: list[dict]) -> str:
     counts = Counter(rate["verdict"] for rate in rates)
     if counts["tight"] == len(rates):
-        return f"The claimed rate shows in all {len(rates)} fits."
+        return f"All {len(rates)} fits have the claimed slope."
     if counts["inconclusive"] == len(rates):
         return f"None of the {len(rates)} fits is decided."
-    others = [f"{counts[verdict]} {verdict}" for verdict in ("faster", "inconclusive") if counts[verdict]]
-    others.append(f"{counts['slower'] or 'none'} slower than claimed")
-    return f"The claimed rate shows in {counts['tight']} of {len(rates)} fits; {', '.join(others)}."
+    words = {"tight": "with the claimed slope", "faster": "faster than claimed", "inconclusive": "inconclusive"}
+    parts = [f"{counts[verdict]} {text}" for verdict, text in words.items() if counts[verdict]]
+    return f"Of {len(rates)} fits: {', '.join(parts)}, and {counts['slower'] or 'none'} slower than claimed."

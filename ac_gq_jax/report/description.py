@@ -1,5 +1,6 @@
 """What an experiment says beside its figure."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,8 +17,10 @@ class Description:
 
     Attributes:
         claim: what the paper says.
-        settings: what we ran, and the choices that the paper left to us.
+        settings: how the experiment was made. The report adds the values of the sweeps' stored settings.
         seen: what came out, with numbers taken from the results.
+        question: what is still open if a fit is inconclusive, as a question.
+        finding: what came out, in a sentence or two, for the report's table of the papers' figures.
         table: optional rows to show, each a mapping from column name to text.
         highlights: rows of the same kind that come before the figure, and are not folded away.
     """
@@ -25,15 +28,17 @@ class Description:
     claim: str
     settings: str
     seen: str
+    question: str = ""
+    finding: str = ""
     table: list[dict[str, str]] = field(default_factory=list)
     highlights: list[dict[str, str]] = field(default_factory=list)
 
 
 def span(values: Iterable[float], spec: str = ".2f") -> str:
-    """Return "least to greatest" in a format, or one number if they look the same."""
+    """Return "least to greatest" in a format, or one number if they look the same. NaN is left out."""
     if hasattr(values, "__array__"):  # iterating would give a table's rows, or a DataFrame's column names
         values = np.asarray(values).flat
-    ordered = sorted(map(float, values))
+    ordered = sorted(number for number in map(float, values) if not math.isnan(number))
     return " to ".join(dict.fromkeys(format(v, spec).replace("-", "−") for v in ordered[:1] + ordered[-1:])) or "n/a"
 
 

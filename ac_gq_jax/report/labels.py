@@ -15,9 +15,13 @@ AXES = {
     "delta_q": r"critic's error $\Delta_Q$, against $Q^*$",
     "delta_v_gap": r"$|\Delta_V(m)-\Delta_V(\infty)|$",
     "delta_q_gap": r"$|\Delta_Q(m)-\Delta_Q(\infty)|$",
+    "delta_v_curvature_gap": r"gap in $\Delta_V$ to the linearised critic",
+    "delta_q_curvature_gap": r"gap in $\Delta_Q$ to the linearised critic",
+    "late_delta_v": r"$\Delta_V$ over the second half",
+    "late_delta_q": r"$\Delta_Q$ over the second half",
     "kernel_gap": "kernel gap (our diagnostic)",
 }
-# These are time averages, and their values at T under the prefix `final_`.
+# These are time averages, and their values at T under the prefix `final_`, or second halves under `late_`.
 ERRORS = {
     "grad_norm_sq": r"$\|\nabla\, J\,\|^2$",
     "tracking_error": r"$\|\omega-\omega^*\|^2$",
@@ -45,6 +49,8 @@ def axis_label(name: str) -> str:
         return f"time average of {ERRORS[name]}"
     if name.removeprefix("final_") in ERRORS:
         return f"{ERRORS[name.removeprefix('final_')]} at $T$"
+    if name.removeprefix("late_") in ERRORS:
+        return f"{ERRORS[name.removeprefix('late_')]} over the second half"
     return AXES.get(name, plain(textwrap.fill(name, AXIS_LINE)))
 
 

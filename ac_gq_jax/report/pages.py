@@ -11,24 +11,34 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ac_gq_jax.report.answers import Answer, answers, still_open, too_slow
+from ac_gq_jax.report.answers import Answer, answers, figure_rows, questions
+from ac_gq_jax.report.settings_used import changed_by, flag_words
 from ac_gq_jax.report.style import style
 from ac_gq_jax.report.tables import Row, overview, rate_rows
 from ac_gq_jax.store.files import atomically
 from ac_gq_jax.store.ownership import HTML_START, KEY_TITLE, METADATA, TITLE
 
 PAGES = ("summary.json", "report.html", "report.md")
+HEADLINE_FIGURE = "report.png"
 LEAD = (
-    "Two papers prove how fast the errors of a reinforcement-learning algorithm fall. We ran both algorithms and "
-    "computed their errors exactly. A fit is one error's slope on log-log axes, on one problem. 1/√T is a slope of "
-    "−0.50, and a straight fit within 0.1 of the claim is “tight”."
+    "Two papers prove how fast the error of a reinforcement-learning algorithm falls. We ran both algorithms on small "
+    "MDPs, where the error can be computed exactly. A fit is the slope of one error on log-log axes, and the claimed "
+    "1/√T is a slope of −0.50. The verdict is “tight” if the slope is within 0.1 of the claim, and “faster” if the "
+    "error falls faster than the bound requires."
+)
+SECOND_HALF = (
+    "With step sizes 1/√T, the early steps alone give a run's average error a slope of −0.50, even if the algorithm "
+    "converges to the wrong point. So we also fit the average over the second half of each run, which is mostly "
+    "sampling noise. A verdict is “tight” only if that falls fast enough too."
 )
 KEY = (
     "A slope is that of log mean error on log T or log m, with a 95% interval over seeds. “tight”: consistent with the "
-    "claimed rate, to within 0.1. “faster”: the bound holds and is loose here. “slower”: the error falls more slowly "
-    "than claimed over this range. A control is a run that must not be tight. The theorems are upper bounds and the "
-    "range is finite, so no verdict is a proof. Bands hold 90% of the seeds. A dashed line shows a claimed slope, at "
-    "any height. “Predicted” curves are computed from the update rule, with no sampling. α and β are step sizes."
+    "claimed rate, to within 0.1. “faster”: the bound holds and is loose here. “slower”: the error, or its mean over "
+    "the second half of each run, falls more slowly than claimed over this range. “inconclusive”: the fit's note says "
+    "what would settle it. A negative control is a run that must not be tight. The theorems are upper bounds and the "
+    "range is finite, so no verdict is a proof, and n seeds cannot see a failure rarer than about 3/n of runs. Bands "
+    "hold 90% of the seeds. A dashed line shows a claimed slope, at any height. “Predicted” curves are computed from "
+    "the update rule. α and β are step sizes."
 )
 HEADLINE, PAPERS, ERRATA, RELATED, OWN = SECTIONS = (
     "The two theorems, drawn",
@@ -75,11 +85,16 @@ def write_pages(folder: Path, summary: dict) -> None:
 def _page(write: "_Html | _Markdown", summary: dict) -> str:
     """The answer comes first, then the figures, and the details are folded away."""
     found, entries = answers(summary), summary["experiments"]
-    parts = [write.text(LEAD)] * bool(found) + [
-        write.failure(f"{name} failed: {why}") for name, why in summary["failed"].items()
-    ]
+    parts = [write.failure(f"{name} failed: {why}") for name, why in summary["failed"].items()]
+    changed = {entry["name"]: entry["flags"] for entry in entries if entry.get("flags")}
+    parts += [write.text(changed_by(flags), name) for name, flags in changed.items()]
+    if found:
+        parts += [write.text(LEAD), write.picture(HEADLINE_FIGURE, "The rates in T and in m"), write.text(SECOND_HALF)]
     parts += [write.cards(found), write.text(_errata(entries), "The proofs")]
-    parts += [write.text(" ".join(filter(None, [still_open(summary), too_slow(summary), _provenance(entries)])))]
+    if figure_table := figure_rows(summary):
+        parts += [write.heading("The papers' own figures"), write.table(figure_table)]
+    parts += [write.listing(title, some) for title, some in questions(summary).items()]
+    parts += [write.text(_provenance(entries))]
     parts += [write.folded(KEY_TITLE, write.text(KEY))]
     parts += [write.folded("Every verdict", write.table(overview(summary)))]
     figures = [answer.theorem.figure for answer in found]
@@ -101,9 +116,9 @@ def _section(entry: dict, headline: list[str]) -> str:
 
 def _entry(write: "_Html | _Markdown", entry: dict, summary: dict) -> list[str]:
     name, rates = entry["name"], [rate for rate in summary["rates"] if rate["experiment"] == entry["name"]]
-    command = shlex.join(
-        ["ac-gq", "reproduce", name if entry.get("built_in") else f"{name}.py", "--profile", entry["profile"]]
-    )
+    target = name if entry.get("built_in") else entry.get("file", f"{name}.py")
+    flags = ["--profile", entry["profile"], *flag_words(entry.get("flags", {}))]
+    command = shlex.join(["ac-gq", "reproduce", target, *flags])
     details = [
         write.text(entry["settings"], "Our settings"),
         write.table(rate_rows(rates)),
@@ -128,16 +143,16 @@ def _errata(entries: list[dict]) -> str:
     papers = " and ".join(name for key, name in (("gq.", "Greedy-GQ"), ("ac.", "actor-critic")) if key in ids)
     mended = all(row["corrected"].startswith("holds") for row in entry["table"] if row["verdict"] == "refuted")
     return (
-        f"Checking their steps found {len(causes)} slips. "
+        f"Checking the proofs step by step found {len(causes)} errors. "
         + f"{len(serious)} of them affect a theorem on {papers} as it is stated. " * bool(serious)
-        + "Each has a correction of the same rate, in which our search finds no fault. " * mended
+        + "Each has a correction with the same rate, to which our search finds no counterexample. " * mended
         + f"See “{ERRATA}”."
     )
 
 
 def _provenance(entries: list[dict]) -> str:
     profiles, devices = (", ".join(dict.fromkeys(entry[key] for entry in entries)) for key in ("profile", "device"))
-    advice = {"smoke": " It only checks that everything runs.", "quick": " The full one runs longer, and settles more."}
+    advice = {"smoke": " It only checks that everything runs.", "quick": " The full one has longer runs."}
     return f"Run on {devices}, with the {profiles} profile.{advice.get(profiles, '')}" if profiles else ""
 
 
@@ -179,12 +194,18 @@ class _Html:
     def folded(self, title: str, *parts: str) -> str:
         return f"<details><summary>{title}</summary>{''.join(parts)}</details>" * any(parts)
 
-    def figure(self, name: str, command: str) -> str:
-        if not (picture := self.folder / f"{name}.png").exists():
+    def listing(self, title: str, items: list[str]) -> str:
+        return f"<p><b>{escape(title)}:</b></p><ul>{''.join(f'<li>{_typeset(item)}</li>' for item in items)}</ul>"
+
+    def picture(self, file: str, words: str) -> str:
+        if not (path := self.folder / file).exists():
             return ""
-        source = f"data:image/png;base64,{base64.b64encode(png := picture.read_bytes()).decode()}"
-        image = f'<img alt="The figure of {escape(name)}" style="{_sized(png)}" src="{source}">'
-        return f'<div class="scroll">{image}</div><p>To redraw it: <code>{escape(command)}</code></p>'
+        source = f"data:image/png;base64,{base64.b64encode(png := path.read_bytes()).decode()}"
+        return f'<div class="scroll"><img alt="{escape(words)}" style="{_sized(png)}" src="{source}"></div>'
+
+    def figure(self, name: str, command: str) -> str:
+        picture = self.picture(f"{name}.png", f"The figure of {name}")
+        return picture and f"{picture}<p>To redraw it: <code>{escape(command)}</code></p>"
 
     def cards(self, found: list[Answer]) -> str:
         cards = (
@@ -241,8 +262,14 @@ class _Markdown:
     def folded(self, title: str, *parts: str) -> str:
         return "\n\n".join([f"<details><summary>{title}</summary>", *filter(None, parts), "</details>"]) * any(parts)
 
+    def listing(self, title: str, items: list[str]) -> str:
+        return "\n".join([f"**{title}:**\n", *(f"- {self.text(item)}" for item in items)])
+
+    def picture(self, file: str, words: str) -> str:
+        return f"![{self.text(words)}](<{file}>)"
+
     def figure(self, name: str, command: str) -> str:
-        return f"![{self.text(name)}](<{name}.png>)\n\nTo redraw it: `` {command} `` ([PDF](<{name}.pdf>))"
+        return f"{self.picture(f'{name}.png', name)}\n\nTo redraw it: `` {command} `` ([PDF](<{name}.pdf>))"
 
     def cards(self, found: list[Answer]) -> str:
         return "\n\n".join(

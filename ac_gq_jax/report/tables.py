@@ -28,19 +28,28 @@ SYMBOLS = {
     "delta_q": ("Δ_Q", r"$\Delta_Q$"),
     "delta_v_gap": ("|Δ_V(m) − Δ_V(∞)|", r"$|\Delta_V(m)-\Delta_V(\infty)|$"),
     "delta_q_gap": ("|Δ_Q(m) − Δ_Q(∞)|", r"$|\Delta_Q(m)-\Delta_Q(\infty)|$"),
+    "delta_v_curvature_gap": ("Δ_V's gap from curvature", r"$\Delta_V$'s gap from curvature"),
+    "delta_q_curvature_gap": ("Δ_Q's gap from curvature", r"$\Delta_Q$'s gap from curvature"),
+    "delta_v_linear_gap": ("Δ_V's gap from the random kernel", r"$\Delta_V$'s gap from the random kernel"),
+    "delta_q_linear_gap": ("Δ_Q's gap from the random kernel", r"$\Delta_Q$'s gap from the random kernel"),
     "hessian_norm": ("‖∇²Q‖", r"$\|\nabla^2 Q\|$"),
     "gradient_norm": ("‖∇Q‖", r"$\|\nabla Q\|$"),
     "mspbe": ("MSPBE", "MSPBE"),
 }
 WRAPPED = {"error": (22, "9em"), "along": (10, "5em"), "case": (28, "13em")}  # beyond these letters, to this width
 ROWS = 25  # of one `tabular`, inside which no page can break
-HEADINGS = {"measured / predicted": r"\shortstack[l]{measured /\\predicted}"}
+HEADINGS = {
+    "measured / predicted": r"\shortstack[l]{measured /\\predicted}",
+    "second half": r"\shortstack[l]{second\\half}",
+}
 
 
 def symbol(name: str) -> str:
     """Return a variable in symbols or words."""
     if name.startswith("final_"):
         return f"{symbol(name.removeprefix('final_'))} at T"
+    if name.startswith("late_"):
+        return f"{symbol(name.removeprefix('late_'))}, second half"
     return SYMBOLS[name][0] if name in SYMBOLS else name.replace("_", " ") if name.isidentifier() else name
 
 
@@ -54,7 +63,7 @@ def overview(summary: dict) -> list[Row]:
         cases, controls = ([rate for rate in rates if rate["control"] == wanted] for wanted in (False, True))
         names = {"experiment": experiment, "error": symbol(quantity), "along": symbol(along)}
         numbers = {"claimed": slopes(rates, "claimed"), "slopes": slopes(cases or controls)}
-        rows.append(names | numbers | {"verdicts": tally(cases), "controls": tally(controls)})
+        rows.append(names | numbers | {"verdicts": tally(cases), "negative controls": tally(controls)})
     return rows
 
 
@@ -72,6 +81,7 @@ def rate_rows(rates: Sequence[dict], *, named: bool = False) -> list[Row]:
                 "case": "control: " * rate["control"] + rate["label"],
                 "claimed": "" if rate["claimed"] is None else signed(rate["claimed"]),
                 "slope": "" if slope is None else signed(slope) + interval,
+                "second half": "" if rate.get("second_half") is None else signed(rate["second_half"]),
                 "verdict": rate["verdict"] or "",
                 "measured / predicted": "" if ratio is None else f"{ratio:.2f}",
                 "note": rate["reason"] or "no rate is claimed" * (rate["claimed"] is None),
@@ -130,6 +140,7 @@ def _tabular(title: str, rows: list[Row]) -> str:
 
 def _tex(text: str) -> str:
     for plain, tex in SYMBOLS.values():
-        if text in (plain, f"{plain} at T"):
-            return tex + " at $T$" * (text != plain)
+        for ending, in_tex in (("", ""), (" at T", " at $T$"), (", second half", ", second half")):
+            if text == plain + ending:
+                return tex + in_tex
     return escaped(text)

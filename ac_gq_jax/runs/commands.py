@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,12 @@ from ac_gq_jax.algorithms import find_rule
 from ac_gq_jax.core.general_settings import PREDICT
 from ac_gq_jax.core.rule import Rule
 from ac_gq_jax.core.settings import Setting, flag
-from ac_gq_jax.errors import InputError
+from ac_gq_jax.errors import InputError, as_typed
 from ac_gq_jax.jax_tools.callbacks import failures_reported
 from ac_gq_jax.jax_tools.runtime import make_room_for_programs, on_host
 from ac_gq_jax.runs.configs import read_config
 from ac_gq_jax.runs.identities import planned_identity, require_same_in_every_process, stored_identity
+from ac_gq_jax.runs.overrides import overrides
 from ac_gq_jax.runs.result import checked_parts, compute, prediction_of
 from ac_gq_jax.store import inputs, results
 from ac_gq_jax.store.checkpoints import checkpointing, interruptible
@@ -25,10 +25,9 @@ from ac_gq_jax.store.identity import Identity, Standing, standing
 from ac_gq_jax.store.locks import locked
 from ac_gq_jax.sweep import devices
 from ac_gq_jax.sweep.paired_runs import plan_beside, plan_twins
-from ac_gq_jax.sweep.plan import Plan, make_plan
+from ac_gq_jax.sweep.plan import Plan, make_plan, settings_in_effect
 
 log = logging.getLogger("ac_gq_jax")
-default_dtype: ContextVar[str | None] = ContextVar("dtype", default=None)  # what `reproduce --dtype` gives every sweep
 
 
 def run(
@@ -58,7 +57,7 @@ def run(
     make_room_for_programs()
     with on_host(), failures_reported():
         with inputs.noting(read := set[Path]()):
-            plan = plan_of(algorithm, config, case, {"dtype": default_dtype.get()}, settings)
+            plan = plan_of(algorithm, config, case, settings)
             paired = _plans_beside(plan) | plan_twins(plan)
         identity = planned_identity("run", [plan, *paired.values()], read)
         require_same_in_every_process(identity)
@@ -68,7 +67,7 @@ def run(
         with interruptible(), devices.on_writer(locked(path)):
             earlier, whole = _done_already(path, identity, force=force)
             if earlier is not None and whole:
-                log.warning("%s already holds this result. Pass --force to run it again.", path)
+                log.warning(as_typed("%s already holds this result. Pass --force to run it again."), path)
                 return earlier
             parts = checked_parts(plan, paired, earlier)
             if earlier is not None:
@@ -89,10 +88,11 @@ def predict(
     force: bool = False,
     **settings: Any,
 ) -> xr.Dataset:
-    """Return the errors that `run` would measure, as `predicted_NAME`, without sampling and to T = 10¹⁵.
+    """Return the errors that `run` would measure, as `predicted_NAME`, for horizons up to T = 10¹⁵.
 
-    The attribute `prediction` is `exact` for an affine rule with a constant step, and `small-step` otherwise. Where
-    neither applies there is no number, and the attribute `notes` says why.
+    The attribute `prediction` is `exact` for an affine rule with a constant step. Otherwise it is `small-step`, an
+    approximation that short sampled runs have confirmed. Where neither applies there is no number, and the attribute
+    `notes` says why.
 
     >>> predict("td", sampling="iid", horizons=1e12).attrs["prediction"]
     'exact'
@@ -100,7 +100,7 @@ def predict(
     devices.start()
     with on_host(), failures_reported():
         with inputs.noting(read := set[Path]()):
-            plan = plan_of(algorithm, config, case, {}, settings, **PREDICT)
+            plan = plan_of(algorithm, config, case, settings, **PREDICT)
         if plan.general["beside"]:
             raise InputError("--beside shares samples, and `predict` draws none. Predict each rule by itself.")
         identity = planned_identity("predict", [plan], read)
@@ -139,18 +139,20 @@ def plan_of(
     algorithm: str | Rule,
     config: str | Path | None,
     case: str | None,
-    defaults: Mapping[str, Any],
     settings: Mapping[str, Any],
     **replaced: Setting,
 ) -> Plan:
-    """Return the plan that a call asks for."""
+    """Return the plan that a call asks for, after any flags of `reproduce`. It needs `on_host`."""
     rule, name, code = find_rule(algorithm)
     if config is None and case is not None:
         raise InputError("--case picks a sweep from the result named by --config, and there is none.")
     given = settings if config is None else read_config(Path(config), case, name, dict(settings))
-    by_flag = {flag(key): (key, value) for part in (defaults, given) for key, value in part.items()}
-    with on_host():
-        return make_plan(rule, name, code, dict(by_flag.values()), **replaced)
+    given = dict({flag(key): (key, value) for key, value in given.items()}.values())  # the last spelling counts
+    if (flags := overrides.get()) is None:
+        return make_plan(rule, name, code, given, **replaced)
+    plan = make_plan(rule, name, code, flags.applied(rule, name, given, **replaced), **replaced)
+    flags.sweeps.append(settings_in_effect(plan))
+    return plan
 
 
 def _plans_beside(plan: Plan) -> dict[str, Plan]:

@@ -56,10 +56,17 @@ def experiment_identity(attributes: Mapping[str, Any]) -> Identity:
     return Identity(
         name=attributes["experiment"],
         kind="reproduce",
-        settings={name: attributes.get(name, "") for name in ("profile", "dtype")},
+        settings={"profile": attributes["profile"]} | {name[2:]: one for name, one in stored_flags(attributes).items()},
         own={} if ours else {"file": file},
         code=digest(attributes.get("code_digest", ""), file, attributes.get("files_read", "{}")),
     )
+
+
+def stored_flags(attributes: Mapping[str, Any]) -> Values:
+    """Return the flags that changed an experiment. Before format version 3 there was one, under its own name."""
+    if "flags" in attributes:
+        return json.loads(attributes["flags"])
+    return {"--dtype": attributes["dtype"]} if attributes.get("dtype") else {}
 
 
 def stored_identity(result: xr.Dataset) -> Identity:

@@ -8,7 +8,7 @@ import xarray as xr
 from ac_gq_jax.core.cells import error_names
 from ac_gq_jax.core.general_settings import HELD_UP
 from ac_gq_jax.core.index_check import check_indices
-from ac_gq_jax.errors import explain
+from ac_gq_jax.errors import as_typed, explain
 from ac_gq_jax.jax_tools.digests import digest
 from ac_gq_jax.store.checkpoints import Checkpoints
 from ac_gq_jax.store.files import versions
@@ -26,8 +26,9 @@ from ac_gq_jax.sweep.dataset import (
     record_axes,
     run_sweep,
 )
-from ac_gq_jax.sweep.plan import Plan, tasks_by_cell
+from ac_gq_jax.sweep.plan import Plan, step_sizes, tasks_by_cell
 from ac_gq_jax.sweep.progress import say
+from ac_gq_jax.sweep.record_schedule import LATE
 from ac_gq_jax.verdicts.judge import check_axis, is_bending
 
 
@@ -37,8 +38,11 @@ class Part(NamedTuple):
     sweep: Sweep
     claims: dict[str, tuple[xr.DataArray, float]]
 
-    def variables(self) -> list[str]:
-        return list(dict.fromkeys([*self.sweep.errors, *self.claims]))
+    def variables(self, prefix: str) -> dict[str, str]:
+        """Return what a result keeps of a paired sweep: the sweep's own name for each variable, by its name there."""
+        halves = self.sweep.errors if self.sweep.plan.judged else []
+        kept = {prefix + name: name for name in (*self.sweep.errors, *self.claims)}
+        return kept | {LATE + prefix + name: LATE + name for name in halves}
 
 
 def checked_parts(plan: Plan, paired: dict[str, Plan], earlier: xr.Dataset | None) -> dict[str, Part]:
@@ -46,7 +50,7 @@ def checked_parts(plan: Plan, paired: dict[str, Plan], earlier: xr.Dataset | Non
     theirs = json.loads(earlier.attrs["judging"])["beside"] if earlier else []
     parts = {"": _part(plan, earlier and earlier.drop_vars(theirs))}
     for prefix, other in paired.items():
-        own = {name: name.removeprefix(prefix) for name in theirs if name.startswith(prefix)}
+        own = {name: name.replace(prefix, "", 1) for name in theirs if name.startswith((prefix, LATE + prefix))}
         parts[prefix] = _part(other, earlier and earlier[list(own)].rename(own))
     for checked in (plan, *paired.values()):
         check_indices(checked.cells)
@@ -77,7 +81,8 @@ def compute(parts: dict[str, Part], identity: Identity) -> xr.Dataset:
         result, notes = result.assign(predicted).assign_attrs(predicted.attrs), notes + more
     for prefix in filter(None, parts):
         other, part = run(prefix), parts[prefix]
-        result = result.assign({prefix + name: other[name].where(other["diverged"] == 0) for name in part.variables()})
+        finite = other["diverged"] == 0
+        result = result.assign({name: other[own].where(finite) for name, own in part.variables(prefix).items()})
         claims = claims | {prefix + name: claim for name, claim in part.claims.items()}
         notes += part.sweep.plan.notes
     result = result.assign(_stored(claims) | mdp_variables(plan)).assign_coords(_coordinates(sweep))
@@ -114,7 +119,7 @@ def _part(plan: Plan, earlier: xr.Dataset | None) -> Part:
 
 
 def _paired_variables(parts: dict[str, Part]) -> list[str]:
-    return [prefix + name for prefix, part in parts.items() if prefix for name in part.variables()]
+    return [name for prefix, part in parts.items() if prefix for name in part.variables(prefix)]
 
 
 def _coordinates(sweep: Sweep) -> dict[str, xr.DataArray]:
@@ -148,7 +153,8 @@ def _stamped(plan: Plan, result: xr.Dataset, claims: dict, notes: list[str], pai
         algorithm=plan.name,
         config=json.dumps(plan.config),
         versions=json.dumps(versions()),
-        notes=json.dumps(plan.notes + notes),
+        notes=json.dumps(list(map(as_typed, plan.notes + notes))),
+        step_sizes=step_sizes(plan),
         log_powers=json.dumps({name: logs for name, (_, logs) in claims.items()}),
         judging=json.dumps(judging | {name: plan.general[name] for name in ("along", "claimed")}),
     )

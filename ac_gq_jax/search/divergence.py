@@ -20,9 +20,9 @@ from ac_gq_jax.core.theory import Theory
 from ac_gq_jax.errors import InputError, NotPredictable
 from ac_gq_jax.jax_tools.jaxprs import reads, trace
 from ac_gq_jax.jax_tools.runtime import on_host
-from ac_gq_jax.prediction import moments
 from ac_gq_jax.prediction.dynamics import pose
 from ac_gq_jax.runs.commands import run
+from ac_gq_jax.runs.overrides import overrides
 from ac_gq_jax.search import growth, rules
 from ac_gq_jax.search.climber import Effort, Search
 from ac_gq_jax.search.counterexamples import checked_sizes, whole
@@ -210,7 +210,7 @@ def _method(cell: Cell) -> tuple[str, Callable]:
         raise InputError(f"`worst` takes a rule of at most {MAX_PARAMS} params, and this has {posed.starts.shape[1]}.")
     if posed.memory:
         return sampled
-    affine = not cell.bound.rule.policy and moments.has_form(posed)[0]
+    affine = not cell.bound.rule.policy and posed.form.affine
     measure = growth.affine_growth if affine else growth.path_growth
     return "affine" if affine else "path", lambda bound: measure(*rules.on_mdp(posed.dynamics, bound, numbers))
 
@@ -232,6 +232,7 @@ def _horizon(cell: Cell, rate: float) -> int:
 def _diverges(rule: str | Rule, witness: dict[str, NDArray], settings: dict[str, Any]) -> bool:
     log, quietly = logging.getLogger("ac_gq_jax"), copy_context()
     quietly.run(shows_notes.set, False)
+    quietly.run(overrides.set, None)  # the run must have the settings that were searched
     given: dict[str, Any] = {"mdp": witness, "layout": "sas", "gamma": float(witness["gamma"]), "seeds": SEEDS}
     try:
         result = quietly.run(run, rule, **given | settings)

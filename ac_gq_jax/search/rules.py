@@ -89,7 +89,7 @@ def expected(mdp: MDP, gamma: Any, algorithm: str | Rule, error: str, horizon: i
         if fixed := set(traced) - {"alpha", "beta", *cell.bound.program.own_numbers}:
             raise InputError(f"only alpha, beta and the rule's own numbers may depend on x, and {min(fixed)} does")
         try:
-            moments.require_affine(posed := pose(cell, Theory({})), (error,))
+            degree = moments.lifted_degrees(posed := pose(cell, Theory({})), (error,))[error]
         except NotPredictable as reason:
             raise InputError(f"x.expected needs an affine rule with a constant step, and {reason}") from None
     steps = {
@@ -100,4 +100,5 @@ def expected(mdp: MDP, gamma: Any, algorithm: str | Rule, error: str, horizon: i
     dynamics, start = on_mdp(posed.dynamics, rebound(cell, mdp, gamma, traced), cell.numbers | traced | steps)
     chain = moments.make_chain(dynamics, 0 * start)
     chain = moments.mean_chain(dynamics, chain) if cell.settings["sampling"] == "mean" else chain
-    return moments.mean_errors(dynamics, chain, start, 0 * start, last=cell.settings["judge"] == "last")[error]
+    last = cell.settings["judge"] == "last"
+    return moments.mean_errors(dynamics, chain, start, 0 * start, degree, last=last)[error].value

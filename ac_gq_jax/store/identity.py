@@ -115,6 +115,8 @@ def _differing_settings(stored: Identity, wanted: Identity) -> list[str]:
 def _only_adds(name: str, stored: Identity, wanted: Identity) -> bool:
     """Say whether a setting's new value keeps all that the old one gave."""
     old, new = stored.settings.get(name), wanted.settings.get(name)
+    if wanted.kind == "reproduce":  # an experiment is never added to
+        return False
     if name == "seeds":
         return (old or 0) < (new or 0)
     if name == "horizons":

@@ -17,7 +17,7 @@ from ac_gq_jax.sweep.plan import Plan
 
 def cell_claims(cell: Cell) -> tuple[float | dict[str, float], float]:
     """Return the exponent of T that the rule claims, for every error or by name, and the power of log T."""
-    settings = {name: value for name, value in cell.settings.items() if name != "horizon"}
+    settings = cell.model.facts() | {name: value for name, value in cell.settings.items() if name != "horizon"}
     rate, log_power = (
         call(role, claim, settings) if callable(claim := getattr(cell.bound.rule, role)) else claim
         for role in ("rate", "log_power")

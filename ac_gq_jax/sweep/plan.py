@@ -9,11 +9,20 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ac_gq_jax.core.cells import Cell, bind_cells, fixed_values, listed_values, make_cells, settings_of
+from ac_gq_jax.core.cells import (
+    Cell,
+    bind_cells,
+    fixed_values,
+    listed_values,
+    make_cells,
+    settings_of,
+    unused_settings,
+)
 from ac_gq_jax.core.general_settings import IN_MEMORY, FeatureArray
 from ac_gq_jax.core.models import label
 from ac_gq_jax.core.rule import Rule
 from ac_gq_jax.core.settings import Setting, Values, parse_settings
+from ac_gq_jax.core.step_formulas import STEPS, step_formula
 from ac_gq_jax.core.validation import check_among
 from ac_gq_jax.sweep.grid import Grid
 
@@ -27,6 +36,7 @@ class Plan:
         general: the values of the settings that every rule takes.
         config: every setting, as a result records it.
         changed: the names of those that are not at their defaults.
+        unused: the names of those that play no part.
         judged: whether its errors get verdicts.
     """
 
@@ -37,6 +47,7 @@ class Plan:
     general: Values
     config: Values
     changed: tuple[str, ...]
+    unused: set[str]
     grid: Grid
     cells: list[Cell]
     notes: list[str]
@@ -53,9 +64,30 @@ def make_plan(rule: Rule, name: str, code: str | None, given: Mapping[str, Any],
     grid = Grid(listed, [*(rule.axes or ()), "horizon"])
     cells = make_cells(rule, code, options, values, grid.listed)
     changed = tuple(key for key, option in options.items() if key == "mdp" or values[key] != option.default)
-    return Plan(
-        rule, name, code, options, general, _config(options, values, cells), changed, grid, cells, _notes(cells)
-    )
+    config, unused = _config(options, values, cells), unused_settings(rule, options, values)
+    return Plan(rule, name, code, options, general, config, changed, unused, grid, cells, _notes(cells))
+
+
+def settings_in_effect(plan: Plan) -> Values:
+    """Return the settings that play a part, with the rule's name and the features that a default chose."""
+    used = {name: value for name, value in plan.config.items() if name not in plan.unused}
+    generated = [name for name in dict.fromkeys(cell.model.generated for cell in plan.cells) if name]
+    return {"algorithm": plan.name} | used | {"features": generated or plan.config["features"]}
+
+
+def step_sizes(plan: Plan) -> str:
+    """Return the steps by which the rule's update is multiplied, as formulas and as numbers."""
+
+    def words(step: str) -> str:
+        names = (step, f"{step}_power", f"{step}_decay")
+        formulas = dict.fromkeys(step_formula(*(cell.settings[name] for name in names)) for cell in plan.cells)
+        text, sizes = f"{STEPS[step]} = {' or '.join(formulas)}", [cell.numbers[step] for cell in plan.cells]
+        if not any(cell.settings[f"{step}_power"] for cell in plan.cells):
+            return text
+        ends = " to ".join(dict.fromkeys(f"{size:.3g}" for size in (max(sizes), min(sizes))))
+        return f"{text}, which {'starts at' if any(cell.settings[names[2]] for cell in plan.cells) else 'is'} {ends}"
+
+    return "; ".join(words(step) for step in STEPS if step in plan.options and step not in plan.unused)
 
 
 def at_horizons(plan: Plan, horizons: Sequence[int]) -> Plan:

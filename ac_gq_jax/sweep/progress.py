@@ -7,6 +7,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ac_gq_jax.errors import as_typed
+
 LINE_SECONDS = 30
 shows_bars: ContextVar[bool] = ContextVar("bars", default=True)  # false inside work that has a display of its own
 shows_notes: ContextVar[bool] = ContextVar("notes", default=True)  # false where a caption says the same
@@ -33,4 +35,5 @@ class Progress(tqdm):
 def say(notes: list[str]) -> None:
     """Tell the user what a result's notes hold."""
     for note in notes:
-        logging.getLogger("ac_gq_jax").log(logging.WARNING if shows_notes.get() else logging.DEBUG, "%s", note)
+        level = logging.WARNING if shows_notes.get() else logging.DEBUG
+        logging.getLogger("ac_gq_jax").log(level, "%s", as_typed(note))

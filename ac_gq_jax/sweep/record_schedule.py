@@ -1,7 +1,9 @@
 """Where a run is measured, so that a time average costs the same at any horizon."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+LATE = "late_"  # before an error's name: its mean over the second half of a run
 
 
 def strata(horizon: int, records: int) -> tuple[NDArray, NDArray]:
@@ -17,3 +19,11 @@ def strata(horizon: int, records: int) -> tuple[NDArray, NDArray]:
     edges = index + 2 * (extra // 2).astype(np.int64)
     edges[-1] = horizon
     return (edges[:-1] + edges[1:] - 1) // 2, np.diff(edges) / horizon
+
+
+def late_weights(weights: NDArray, horizon: ArrayLike) -> NDArray:
+    """Return the strata's weights in a mean over t ≥ T/2. One that straddles T/2 counts for its later steps."""
+    steps = np.asarray(horizon, float)[..., None]
+    lengths = np.round(weights * steps)
+    later = np.clip(lengths.cumsum(-1) - np.minimum(np.ceil(steps / 2), steps - 1), 0, lengths)
+    return later / later.sum(-1, keepdims=True)

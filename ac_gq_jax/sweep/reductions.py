@@ -12,6 +12,7 @@ from ac_gq_jax.core.rule import Diagnostic, Records
 from ac_gq_jax.core.validation import call
 from ac_gq_jax.jax_tools.streams import fold_in
 from ac_gq_jax.sweep.jobs import Job, schedule
+from ac_gq_jax.sweep.record_schedule import LATE, late_weights
 
 DIVERGED = 1e6  # how many times its first errors a run's last ones may be
 
@@ -35,8 +36,10 @@ def summarise(cells: Sequence[Cell], job: Job, values: dict[str, NDArray]) -> di
         for kind in ("error.", "measure.", "outcome.", "count.")
     )
     summary = outcome | {f"final_{name}": curve[:, -1] for name, curve in errors.items()}
+    late = late_weights(weights, cell.settings["horizon"])
     for name, curve in errors.items():
         summary |= _over_time(name, curve, weights)
+        summary[LATE + name] = np.sum(curve[:, :-1] * late, -1, where=late > 0)
     for name, curve in measures.items():
         diagnostic = declared[name]
         assert diagnostic is not None

@@ -8,13 +8,15 @@ from ac_gq_jax.verdicts.extrapolation import Outlook
 from ac_gq_jax.verdicts.slopes import Curve, Estimate, slope_of
 
 MIN_SEEDS, MIN_POINTS = 16, 4
+MIN_BEYOND = 4  # seeds on the far side of a quantile
 MIN_RANGE, MIN_HALF_RANGE = 8, 2  # the last x over the first, of the curve and of each half
 TOLERANCE = 0.1  # on an exponent
 BEND = 0.03  # a smaller change of slope between the halves counts as straight
 STRICT = 0.98  # the level of the tests that can each withhold `tight`, so that together they seldom do so wrongly
-ROUNDING = 1e-6  # seeds that agree this closely differ by rounding alone
+ALIKE = 1e-6  # seeds that agree this closely differ by rounding alone
 REMEMBERED = 0.9  # a correlation over seeds, between the errors at two horizons
 FORGETTING = "as when a start is still being forgotten"
+ROUNDED = "the error has fallen to the level of rounding, where it has no rate"
 UNSEEN = "this much noise could hide a floor or a second term"
 
 Doubt = tuple[str, str]  # what an undecided curve is doing, and what would settle it
@@ -32,6 +34,33 @@ def too_little(curve: Curve, along: str) -> str:
     return ""
 
 
+def too_few_beyond(quantile: float, seeds: int) -> str:
+    """Return what the seeds lack for a verdict on a quantile, or nothing."""
+    needed = math.ceil(round(MIN_BEYOND / min(quantile, 1 - quantile), 6))
+    return f"a verdict on this quantile needs {needed} seeds; there are {seeds}" if seeds < needed else ""
+
+
+def is_rounding(curve: Curve, level: float) -> bool:
+    """Return whether a curve ends under the level of rounding, and has stopped falling."""
+    return curve.levels[0, -1] <= level and _tails(curve)[0].slope.interval()[1] > -TOLERANCE
+
+
+def flattening_past(curve: Curve, claimed: float, log_power: float) -> Curve | None:
+    """Return the shortest end of a curve whose slope is clearly above the claim, if there is one."""
+
+    def is_past(tail: Curve) -> bool:
+        above = Estimate(tail.slope.draws - _logs(tail, log_power) - claimed, tail.seeds)
+        return above.value > TOLERANCE and above.interval(STRICT)[0] > 0
+
+    return next(filter(is_past, _tails(curve)), None)
+
+
+def _tails(curve: Curve) -> list[Curve]:
+    """Return the ends of the late half that span enough for a slope, shortest first."""
+    ends = (curve[-points:] for points in range(2, len(curve.late.x) + 1))
+    return [tail for tail in ends if _span(tail) >= MIN_HALF_RANGE] or [curve]
+
+
 def has_halves(curve: Curve) -> bool:
     """Return whether a curve's two halves have slopes worth comparing."""
     return len(curve.x) >= MIN_POINTS and min(_span(curve.early), _span(curve.late)) >= MIN_HALF_RANGE
@@ -40,8 +69,7 @@ def has_halves(curve: Curve) -> bool:
 def decide(curve: Curve, claimed: float, log_power: float, along: str, outlook: Outlook) -> tuple[str, str]:
     """Return the verdict and its reason, for a curve that lacks nothing."""
     if _is_tight(curve, claimed):
-        rare = f"{curve.seeds} seeds cannot see a failure rarer than about 3/{curve.seeds} of runs"
-        return "tight", rare if _stays(curve, claimed) else f"{rare}, and {UNSEEN}"
+        return "tight", "" if _stays(curve, claimed) else UNSEEN
     halves = f"early slope {curve.early.slope.value:z.2f}, late {curve.late.slope.value:z.2f}"
     growth = _growth(curve) if claimed <= 0 else ""
     if not (
@@ -50,7 +78,7 @@ def decide(curve: Curve, claimed: float, log_power: float, along: str, outlook: 
         outlook = Outlook()
     if _is_slower(curve, claimed, log_power):
         return "slower", _join("; ", _join(": ", growth, halves), outlook.words)
-    if not _is_steep(curve, claimed):
+    if not _is_steep(curve, claimed, along):
         what, remedy = _doubt(curve, claimed, log_power, along)
     elif transient := _transient(curve, along):
         what, remedy = transient
@@ -92,21 +120,25 @@ def _turning(curve: Curve, claimed: float) -> Estimate | None:
 
 
 def _is_slower(curve: Curve, claimed: float, log_power: float) -> bool:
-    return curve.late.slope.interval()[0] - _logs(curve, log_power) > claimed + TOLERANCE and _bending(curve) >= 0
+    return curve.late.slope.interval()[0] - _logs(curve.late, log_power) > claimed + TOLERANCE and _bending(curve) >= 0
 
 
-def _is_steep(curve: Curve, claimed: float) -> bool:
-    """Return whether the curve is straight, and below the claim throughout."""
-    halves = max(curve.early.slope.value, curve.late.slope.value)
-    straight = not _bending(curve) and abs(curve.bend.value) < TOLERANCE
-    return straight and halves < claimed - TOLERANCE and curve.slope.interval()[1] < claimed
+def _is_steep(curve: Curve, claimed: float, along: str) -> bool:
+    """Return whether the curve is below the claim throughout, and no bend says that it will not stay there."""
+    if max(curve.early.slope.value, curve.late.slope.value) >= claimed - TOLERANCE:
+        return False
+    highest = curve.slope.interval()[1]
+    if not _bending(curve):
+        return highest < (claimed if abs(curve.bend.value) < TOLERANCE else claimed - TOLERANCE)
+    # Along the horizon, a bend may be a start that is being forgotten, and say nothing of what follows it.
+    return along != "horizon" and max(highest, curve.ahead.interval()[1]) < claimed - TOLERANCE
 
 
 def _transient(curve: Curve, along: str) -> Doubt | None:
     """Return why a straight, steep curve may not stay so. Its mean cannot tell, but its seeds can."""
     if remedy := _takeover(curve, along):
         return f"below the claim, but the seeds' spread is gaining on their mean, {FORGETTING}", remedy
-    if along != "horizon" or curve.scatter.min() < ROUNDING or curve.late.correlation < REMEMBERED:
+    if along != "horizon" or curve.scatter.min() < ALIKE or curve.late.correlation < REMEMBERED:
         return None
     if curve.scatter_slope.interval()[1] < 0:  # noise is losing ground, so it will not take over
         return None
@@ -117,7 +149,7 @@ def _transient(curve: Curve, along: str) -> Doubt | None:
 
 def _takeover(curve: Curve, along: str) -> str:
     """Say where noise takes over from the start, if the seeds' spread is clearly gaining on their mean."""
-    if curve.scatter.min() < ROUNDING:
+    if curve.scatter.min() < ALIKE:
         return ""
     gain = curve.scatter_slope
     if gain.value < TOLERANCE or not gain.differs_from(0, STRICT):
@@ -133,7 +165,7 @@ def _doubt(curve: Curve, claimed: float, log_power: float, along: str) -> Doubt:
         return _bend(curve, claimed, along)
     if heading := _turning(curve, claimed):
         return f"turning at the end, towards a slope of {heading.value:.2f}", _further(curve, along)
-    if gap > TOLERANCE >= gap - _logs(curve, log_power):
+    if gap > TOLERANCE >= gap - _logs(curve.late, log_power):
         remedy = f"they add under {TOLERANCE} to a slope only from {_place(along, log_power / TOLERANCE)}"
         return "above the claim, but the bound's log factors could explain it", remedy
     return _noise(curve, claimed, log_power, along)
@@ -178,7 +210,7 @@ def _noise(curve: Curve, claimed: float, log_power: float, along: str) -> Doubt:
     if _near(claimed, late.value):
         deciding = [curve.slope, *[curve.ahead] * _is_off(curve, claimed)]
     elif late.value > claimed:
-        deciding = [Estimate(late.draws - _logs(curve, log_power), curve.seeds)]
+        deciding = [Estimate(late.draws - _logs(curve.late, log_power), curve.seeds)]
     else:
         deciding = [curve.early.slope, late]
     margins = np.array([abs(abs(one.value - claimed) - TOLERANCE) for one in deciding])
@@ -186,9 +218,19 @@ def _noise(curve: Curve, claimed: float, log_power: float, along: str) -> Doubt:
     if margins.min() < TOLERANCE / 20 or (reaches < margins / 2).all():
         return "at the edge of the tolerance", _further(curve, along)
     times = max((reaches / margins).max() ** 2, 2)
+    what = _what_noise_hides(curve, claimed, log_power)
     if times > 100:
-        return "too noisy to tell", "a wider range may settle it; this one would need over 100 times the seeds"
-    return "too noisy to tell", f"about {_round(curve.seeds * times, 2):.0f} seeds, or a wider range, should settle it"
+        return what, "a wider range may settle it; this one would need over 100 times the seeds"
+    return what, f"about {_round(curve.seeds * times, 2):.0f} seeds, or a wider range, should settle it"
+
+
+def _what_noise_hides(curve: Curve, claimed: float, log_power: float) -> str:
+    low, high = curve.slope.interval()
+    if high < claimed - TOLERANCE:
+        return "below the claim as a whole, but not shown to be so in both halves"
+    if low - _logs(curve, log_power) > claimed + TOLERANCE:
+        return "above the claim as a whole, but not shown to be so in the late half"
+    return "too noisy to tell"
 
 
 def _bending(curve: Curve) -> int:
@@ -197,8 +239,8 @@ def _bending(curve: Curve) -> int:
 
 
 def _logs(curve: Curve, log_power: float) -> float:
-    """Return what the bound's log factors add to the late slope."""
-    return log_power * float(slope_of(curve.late.x, np.log(np.log(np.maximum(curve.late.x, np.e)))))
+    """Return what the bound's log factors add to a curve's slope."""
+    return log_power * float(slope_of(curve.x, np.log(np.log(np.maximum(curve.x, np.e)))))
 
 
 def _join(separator: str, *parts: str) -> str:

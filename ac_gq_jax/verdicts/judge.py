@@ -5,7 +5,9 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from types import EllipsisType
 from typing import Any, NamedTuple
 
@@ -15,8 +17,10 @@ import xarray as xr
 from ac_gq_jax.core.general_settings import HELD_UP
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.store.upgrades import upgrade
+from ac_gq_jax.sweep.record_schedule import LATE, late_weights
 from ac_gq_jax.verdicts.decision import MIN_SEEDS, TOLERANCE
 from ac_gq_jax.verdicts.rates import Rate, Rates, fit_rate
+from ac_gq_jax.verdicts.rounding import rounding_level
 
 MIN_RECORDS = 16  # with fewer strata, a time average can be off by a factor that changes with T
 MDP_DIMS = ("mdp", "mdp_seed")
@@ -38,6 +42,7 @@ def fit_rates(
     claimed: float | None | EllipsisType = ...,
     label: str = "",
     control: bool = False,
+    quantile: float | None = None,
 ) -> list[Rate]:
     """Fit and judge a result of `run`, once for each combination of its other settings.
 
@@ -46,13 +51,16 @@ def fit_rates(
     `effective_horizon` or `states`. A run that diverged, or that its projection or its critic's ε holds up, is
     `inconclusive`.
 
+    The verdict on a time average also heeds the second half of each run, which the quantity `late_NAME` judges by
+    itself. `quantile` judges that quantile over the seeds in place of their mean.
+
     >>> from ac_gq_jax import run
     >>> [rate.verdict for rate in fit_rates(run("gq", horizons=[1e3, 3e3, 1e4, 3e4], seeds=16), "grad_norm_sq")]
     ['tight']
     """
     return Rates(
-        replace(rate, label=", ".join(filter(None, [label, *words.values()])), control=control)
-        for rate, words in _fits(result, quantity, along, claimed)
+        replace(rate, label=", ".join(filter(None, [label, *words.values(), rate.label])), control=control)
+        for rate, words in _fits(result, quantity, along, claimed, quantile)
     )
 
 
@@ -75,6 +83,11 @@ def predicted_rates(result: xr.Dataset) -> list[Rate]:
             rate = fit_rate(cell[f"predicted_{name}"].rename(name), along=along, label=", ".join(words.values()))
             rates.append(replace(rate, claimed=_claimed(cell, name) if along == "horizon" else None))
     return rates
+
+
+def rare_failures(result: xr.Dataset) -> str:
+    """Return what a result's verdicts cannot see. That n runs all miss a failure of chance 3/n has a chance of 5%."""
+    return f"{result.sizes['seed']} seeds cannot see a failure rarer than about 3/{result.sizes['seed']} of runs."
 
 
 def tally_mdps(result: xr.Dataset) -> list[str]:
@@ -101,7 +114,9 @@ def tally_mdps(result: xr.Dataset) -> list[str]:
     return lines
 
 
-def _fits(result: xr.Dataset, quantity: str | None, along: str | None, claimed: Any) -> Iterator[Fit]:
+def _fits(
+    result: xr.Dataset, quantity: str | None, along: str | None, claimed: Any, quantile: float | None = None
+) -> Iterator[Fit]:
     result = _checked(result, quantity)
     logs, judging = (json.loads(result.attrs[name]) for name in ("log_powers", "judging"))
     if claimed is ... and along in (None, judging["along"] or "horizon") and judging["claimed"] is not None:
@@ -111,15 +126,76 @@ def _fits(result: xr.Dataset, quantity: str | None, along: str | None, claimed: 
         claims = {name: claim for name, claim in judging["axes"].get(axis, {}).items() if name in result}
         check_axis(axis, result.coords)
         for name in [quantity] if quantity else [*logs, *claims]:
+            bounded = name if name in logs else name.removeprefix(LATE)  # a second half has its whole's claim
             for cell, words in _cells(result, name, axis):
-                exponent, log_power = claims.get(name, (None, 0.0))
+                exponent, log_power = claims.get(bounded, (None, 0.0))
                 if axis == "horizon":
-                    exponent, log_power = _claimed(cell, name), logs.get(name, 0.0)
-                claim = {"claimed": exponent if claimed is ... else claimed, "log_power": log_power}
-                rate = fit_rate(cell[name], along=axis, prediction=_foreseen(cell, name, axis), **claim)
-                rate = rate if axis in judging["axes"] else _with_prediction(rate, cell)
+                    exponent, log_power = _claimed(cell, bounded), logs.get(bounded, 0.0)
+                rate = _fit(cell, name, axis, exponent if claimed is ... else claimed, log_power, quantile)
+                if axis not in judging["axes"] and quantile is None:
+                    rate = _with_prediction(rate, cell)
                 # The flags describe the rule itself, and not one that was run beside it.
-                yield Fit(rate if name in judging["beside"] else _with_caveats(rate, cell, judging["caveats"]), words)
+                if bounded not in judging["beside"]:
+                    rate = _with_caveats(rate, cell, judging["caveats"])
+                yield Fit(rate, words)
+
+
+def _fit(
+    cell: xr.Dataset, name: str, axis: str, claimed: float | None, log_power: float, quantile: float | None
+) -> Rate:
+    """Judge one curve, with what only its runs can tell: their second halves, and their level of rounding."""
+    averaged = axis == "horizon" and name in _time_averages(cell)
+    errors, halves = cell[name], cell.get(LATE + name) if averaged else None
+    if quantile is not None:
+        errors = errors.where(cell["diverged"] == 0)
+    fit = partial(
+        fit_rate,
+        errors,
+        along=axis,
+        claimed=claimed,
+        log_power=log_power,
+        prediction=_foreseen(cell, name, axis) if quantile is None else None,
+        second_half=halves,
+        quantile=quantile,
+    )
+    rate = fit(rounding=rounding_level(cell, _error_of(name), "float64"))
+    if averaged and halves is None and rate.verdict in ("tight", "faster"):
+        return rate.undecided(f"the result has no {LATE}{name}, and the start alone can give this slope: run it again")
+    if rate.verdict == "slower" and json.loads(cell.attrs.get("config", "{}")).get("dtype") == "float32":
+        coarse = fit(rounding=rounding_level(cell, _error_of(name), "float32"))
+        if coarse.verdict != "slower":
+            return rate.undecided("the error has stopped falling where float32 may round it: run it in float64")
+    return rate
+
+
+def _time_averages(result: xr.Dataset) -> list[str]:
+    """Return the errors that are stored as their means over a run, whether those or their last values are judged."""
+    judged = json.loads(result.attrs["log_powers"])
+    last = json.loads(result.attrs.get("config", "{}")).get("judge") == "last"
+    return [name.replace("final_", "", 1) if last else name for name in judged]
+
+
+def second_half(result: xr.Dataset, name: str) -> xr.DataArray:
+    """Return `late_NAME`, the mean over the steps t ≥ T/2, from `NAME_curve`. Results of earlier releases lack it."""
+    if f"{name}_curve" not in result or "weight" not in result or "horizon" not in result.coords:
+        raise InputError(f"The second half needs the result's {name}_curve, its weight and its horizon.")
+    weights, horizon = result["weight"].fillna(0), result["horizon"]
+    late = xr.apply_ufunc(
+        late_weights, weights, horizon, input_core_dims=[["record"], []], output_core_dims=[["record"]]
+    )
+    return (result[f"{name}_curve"].where(late > 0, 0) * late).sum("record", skipna=False).rename(LATE + name)
+
+
+def _with_second_halves(result: xr.Dataset) -> xr.Dataset:
+    for name in _time_averages(result):
+        if LATE + name not in result:
+            with suppress(InputError):
+                result = result.assign({LATE + name: second_half(result, name)})
+    return result
+
+
+def _error_of(quantity: str) -> str:
+    return quantity.removeprefix("final_").removeprefix(LATE)
 
 
 def _cells(result: xr.Dataset, name: str, axis: str) -> Iterator[tuple[xr.Dataset, dict[str, str]]]:
@@ -151,7 +227,7 @@ def _checked(result: xr.Dataset, quantity: str | None) -> xr.Dataset:
             "The result has lost its attributes, which say what is claimed. Put them back with "
             "`.assign_attrs(original.attrs)`, or pass one variable to fit_rate."
         )
-    judged = json.loads(result.attrs["log_powers"])
+    judged, result = json.loads(result.attrs["log_powers"]), _with_second_halves(result)
     for name in [quantity] if quantity else judged:
         if name not in result:
             raise InputError(f"The result has no variable {name!r}. It judges {', '.join(judged)}.")
@@ -204,13 +280,14 @@ def _seeds_with(flag: xr.DataArray) -> int:
 
 def _with_caveats(rate: Rate, cell: xr.Dataset, caveats: list) -> Rate:
     seeds = cell.sizes["seed"]
-    if count := _seeds_with(cell["diverged"]):
+    if (count := _seeds_with(cell["diverged"])) and rate.quantile is None:
         return rate.undecided(f"{count} of {seeds} seeds diverged")
     if "policy_failed" in cell and (count := _seeds_with(cell["policy_failed"])):
         return rate.undecided(f"in {count} of {seeds} seeds the rule's policy returned no probabilities")
     if (share := float(cell["projected_share"].mean("seed").max())) > HELD_UP:
         return rate.undecided(f"held up by the projection, which acts on up to {share:.0%} of the updates")
-    if f"{rate.quantity}_curve" in cell and "weight" in cell and "horizon" in cell.coords and rate.claimed is not None:
+    averaged = f"{rate.quantity.removeprefix(LATE)}_curve" in cell
+    if averaged and "weight" in cell and "horizon" in cell.coords and rate.claimed is not None:
         records = (cell["weight"] > 0).sum("record")
         if (records < np.minimum(cell["horizon"], MIN_RECORDS)).any():
             return rate.undecided(
@@ -220,8 +297,8 @@ def _with_caveats(rate: Rate, cell: xr.Dataset, caveats: list) -> Rate:
     leaving = any(why in rate.reason for why in ("still steepening", "forgotten")) and rate.late < -TOLERANCE
     slow = rate.verdict in ("slower", "inconclusive") and not leaving
     for variable, errors, reason in caveats:
-        if slow and rate.quantity.removeprefix("final_") in errors and variable in cell and (cell[variable] == 1).any():
+        if slow and _error_of(rate.quantity) in errors and variable in cell and (cell[variable] == 1).any():
             return rate.undecided(reason)
-    if rate.claimed == 0 and rate.along == "horizon":
+    if rate.claimed == 0 and rate.along == "horizon" and rate.verdict in ("tight", "faster"):
         return replace(rate, reason="the bound promises no decay")
     return rate

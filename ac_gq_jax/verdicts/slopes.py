@@ -41,10 +41,18 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Curve:
-    """Errors `y` by ascending `x` and by seed, with positive means."""
+    """Errors `y` by ascending `x` and by seed.
+
+    Attributes:
+        levels: what is fitted at each x, which is positive: of the seeds in row 0, and of resamples of them below.
+    """
 
     x: NDArray
     y: NDArray
+    levels: NDArray
+
+    def __getitem__(self, points: slice) -> "Curve":
+        return Curve(self.x[points], self.y[points], self.levels[:, points])
 
     @property
     def seeds(self) -> int:
@@ -57,15 +65,15 @@ class Curve:
 
     @cached_property
     def early(self) -> "Curve":
-        return Curve(self.x[: len(self.x) // 2 + 1], self.y[: len(self.x) // 2 + 1])
+        return self[: len(self.x) // 2 + 1]
 
     @cached_property
     def late(self) -> "Curve":
-        return Curve(self.x[(len(self.x) - 1) // 2 :], self.y[(len(self.x) - 1) // 2 :])
+        return self[(len(self.x) - 1) // 2 :]
 
     @cached_property
     def slope(self) -> Estimate:
-        return self._slope_of(self._means(self.y))
+        return self._slope_of(self.levels)
 
     @cached_property
     def bend(self) -> Estimate:
@@ -92,8 +100,8 @@ class Curve:
     @cached_property
     def scatter_slope(self) -> Estimate:
         """The log-log slope of `scatter`. It is near 0 once noise has taken over, and positive before."""
-        variances = self._means((self._relative - 1) ** 2) - self._means(self._relative - 1) ** 2
-        return self._slope_of(np.sqrt(np.maximum(variances, 0)) / np.maximum(self._means(self._relative), 1e-150))
+        variances = means((self._relative - 1) ** 2) - means(self._relative - 1) ** 2
+        return self._slope_of(np.sqrt(np.maximum(variances, 0)) / np.maximum(means(self._relative), 1e-150))
 
     @property
     def correlation(self) -> float:
@@ -102,13 +110,12 @@ class Curve:
 
     @cached_property
     def _relative(self) -> NDArray:
-        return self.y / self.y.mean(1, keepdims=True)
-
-    def _means(self, values: NDArray) -> NDArray:
-        return _weights(self.seeds) @ values.T
+        """A quantile allows for a few runs that diverge. They say nothing of the others' scatter."""
+        finite = self.y[:, np.isfinite(self.y).all(0)]
+        return finite / finite.mean(1, keepdims=True)
 
     def _slope_of(self, values: NDArray) -> Estimate:
-        return Estimate(slope_of(self.x, np.log(np.maximum(values, 1e-300))), self.seeds)
+        return Estimate(slope_of(self.x, np.log(np.clip(values, 1e-300, 1e300))), self.seeds)
 
 
 def slope_of(x: NDArray, values: NDArray) -> NDArray:
@@ -117,8 +124,26 @@ def slope_of(x: NDArray, values: NDArray) -> NDArray:
     return values @ centred / (centred @ centred)
 
 
+def means(y: NDArray) -> NDArray:
+    """Return each point's mean over the seeds, and over each resample."""
+    return _counts(y.shape[1]) @ y.T / y.shape[1]
+
+
+def quantiles(y: NDArray, quantile: float) -> NDArray:
+    """Return each point's quantile in the same way, interpolated as `numpy.quantile` does. An error may be infinite."""
+    rank, share = divmod((y.shape[1] - 1) * quantile, 1)
+
+    def at_point(errors: NDArray) -> NDArray:
+        order = np.argsort(errors)
+        reached = np.cumsum(_counts(len(errors))[:, order], 1)
+        low, high = (errors[order][(reached <= place).sum(1)] for place in (rank, rank + np.ceil(share)))
+        return (1 - share) * low + share * high if share else low
+
+    return np.column_stack(list(map(at_point, y)))
+
+
 @lru_cache(maxsize=1)
-def _weights(seeds: int) -> NDArray:
-    """Return each seed's weight in the data and in the resamples. A seed goes whole: its points share a stream."""
+def _counts(seeds: int) -> NDArray:
+    """Return how often each seed is in the data and in the resamples. A seed goes whole: its points share a stream."""
     counts = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), RESAMPLES)
-    return np.vstack([np.ones(seeds), counts]) / seeds
+    return np.vstack([np.ones(seeds, int), counts])

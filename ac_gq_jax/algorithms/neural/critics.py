@@ -1,6 +1,7 @@
 """The critic's part of a rule, written plainly: a network, or a table that moves through a kernel.
 
 Its entries are `critic`, `shadow` (of infinite width, under --kernel-gap) and the memory `origin`, where they began.
+A twin's critic is a table. Its kernel is that of infinite width or, if it is `linear`, the network's own at w₀.
 """
 
 from dataclasses import replace
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from ac_gq_jax.actor_critic.actor import Actor
 from ac_gq_jax.actor_critic.critic import make_critic, q_table
-from ac_gq_jax.actor_critic.kernel import infinite_width_kernels, matrix_root
+from ac_gq_jax.actor_critic.kernel import first_kernel, infinite_width_kernels, matrix_root
 from ac_gq_jax.actor_critic.splitting import mean_critic_direction, mean_td_errors
 from ac_gq_jax.actor_critic.updates import critic_direction
 from ac_gq_jax.algorithms.neural.fast_critics import KernelCritic, ball_radius
@@ -90,7 +91,13 @@ def start(task: Task, key: Array) -> Params:
     if settings["size"] is None:
         origin, weights = None, KernelWeights(q, jnp.zeros_like(q))
     shadow = KernelWeights(q, jnp.zeros_like(q)) if settings["kernel_gap"] else None
-    return {"critic": weights, "shadow": shadow, "origin": {"network": origin, "q": q}}
+    kernel = first_kernel(critic) if settings["twin"] == "linear" else None
+    return {"critic": weights, "shadow": shadow, "origin": {"network": origin, "q": q, "kernel": kernel}}
+
+
+def _kernel(task: Task, params: Params) -> Array:
+    own = params["origin"]["kernel"]
+    return task.solved.kernel.kernel if own is None else own
 
 
 def _network(task: Task, params: Params) -> Any:
@@ -121,7 +128,7 @@ def update(task: Task, params: Params, sample: Sample) -> Params:
     def through_kernel(entry: str) -> KernelWeights:
         q, pair = table(task, params, entry), sample.state * task.mdp.actions + sample.action
         delta = sample.reward + task.gamma * q[sample.next_state, sample.next_action] - q[sample.state, sample.action]
-        return KernelWeights(delta * task.solved.kernel.kernel[pair], delta * (jnp.arange(q.size) == pair))
+        return KernelWeights(delta * _kernel(task, params)[pair], delta * (jnp.arange(q.size) == pair))
 
     def by_gradient(entry: str) -> Any:
         return critic_direction(_network(task, params), params[entry], sample, task.gamma)
@@ -135,7 +142,7 @@ def mean(task: Task, params: Params, policy: Table) -> Params:
 
     def through_kernel(entry: str) -> KernelWeights:
         pushes = mean_td_errors(task.mdp, policy, table(task, params, entry), **truth).reshape(-1)
-        return KernelWeights(task.solved.kernel.kernel @ pushes, pushes)
+        return KernelWeights(_kernel(task, params) @ pushes, pushes)
 
     def by_gradient(entry: str) -> Any:
         return mean_critic_direction(task.mdp, policy, _network(task, params), params[entry], **truth)

@@ -61,7 +61,8 @@ def diagnostics(settings: Values) -> Diagnostics:
 def epsilon(run: Records) -> float:
     """Return ε: the error of the best critic in a run's ball, at the worst of the policies that it recorded."""
     settings, targets = run.task.settings, run.values.reshape(len(run.values), -1)
-    shape = tuple((name, settings[name]) for name in ("size", "drawn", "depth", "activation", "scaling", "kernel_gap"))
+    static = ("size", "drawn", "twin", "depth", "activation", "scaling", "kernel_gap")
+    shape = tuple((name, settings[name]) for name in static)
     task = run.task._replace(settings={"width": settings["width"]})
     return float(_epsilon(task, shape, ball_radius(settings, run.radius), run.key, targets))
 

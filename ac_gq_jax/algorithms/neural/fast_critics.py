@@ -25,12 +25,13 @@ class KernelState(NamedTuple):
     initial: Array
     distance_sq: Array  # ‖w − w₀‖²
     on_sphere: Array  # whether the last step ended there
+    kernel: Array | None  # this run's own, if it has one
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class KernelCritic:
-    """A critic that is linear in its weights, held as its table of values: a linear one, or one of infinite width.
+    """A critic that is linear in its weights, held as its table of values: a linear one, or a network's twin.
 
     Attributes:
         kernel: ∇Q∇Qᵀ over pairs.
@@ -43,8 +44,8 @@ class KernelCritic:
     def start(self, key: Array, width: Any) -> KernelState:
         return self.start_from(self.root @ jax.random.normal(key, self.root.shape[1:], jnp.float32))
 
-    def start_from(self, table: Array) -> KernelState:
-        return KernelState(table, table, jnp.zeros((), table.dtype), jnp.bool_(False))
+    def start_from(self, table: Array, kernel: Array | None = None) -> KernelState:
+        return KernelState(table, table, jnp.zeros((), table.dtype), jnp.bool_(False), kernel)
 
     def evaluate(self, state: KernelState, pairs: tuple[Array, ...]) -> tuple[list[Array], None]:
         return [state.q[pair] for pair in pairs], None
@@ -53,11 +54,12 @@ class KernelCritic:
         self, state: KernelState, pair: Array, cache: None, push: Array, radius: Array, tick: Array
     ) -> KernelState:
         """Return the state after w ← Proj(w + push·∇Q(pair))."""
+        kernel = self.kernel if state.kernel is None else state.kernel
         moved = state.q[pair] - state.initial[pair]
-        distance_sq = state.distance_sq + push * (2 * moved + push * self.kernel[pair, pair])
-        q, scale = state.q + push * self.kernel[pair], shrinkage(distance_sq, radius)
+        distance_sq = state.distance_sq + push * (2 * moved + push * kernel[pair, pair])
+        q, scale = state.q + push * kernel[pair], shrinkage(distance_sq, radius)
         q = jnp.where(scale < 1, state.initial + scale * (q - state.initial), q)
-        return KernelState(q, state.initial, distance_sq * scale**2, reaches_sphere(distance_sq, radius))
+        return KernelState(q, state.initial, distance_sq * scale**2, reaches_sphere(distance_sq, radius), state.kernel)
 
     def is_due(self, state: KernelState) -> None:
         return None

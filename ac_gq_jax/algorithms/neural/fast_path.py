@@ -1,6 +1,6 @@
 """Actor-critic's fast engine: the laws follow the actor by rank-one updates, around any of the fast critics."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ac_gq_jax.actor_critic.actor import Actor, Theta, masked_softmax, network_parameters, policy, with_floor
+from ac_gq_jax.actor_critic.kernel import first_kernel
 from ac_gq_jax.actor_critic.updates import update_actor
 from ac_gq_jax.algorithms.neural.fast_critics import KernelCritic, ball_radius, make_network_critic
 from ac_gq_jax.algorithms.neural.products import put_row
@@ -40,6 +41,7 @@ class ActorCritic(Engine):
         origin: the network from whose table a kernel critic starts, if any.
         sign: −1 if the actor descends, or else 1.
         actor_width: of a network actor, or None for a table.
+        linearised: whether that kernel critic takes the network's kernel too.
     """
 
     actor: Actor
@@ -51,13 +53,15 @@ class ActorCritic(Engine):
     inner_steps: Array
     sign: Array
     actor_width: int | None = field(metadata=STATIC)
+    linearised: bool = field(metadata=STATIC)
 
     def start(self, numbers: Numbers, key: Array) -> State:
         key = fold_in(key, START_STREAM)
         keys, actor = split_key(key), self.actor
         critic, theta = (self.origin or self.critic).start(keys.critic, numbers["width"]), actor.initial
         if self.origin is not None:
-            critic = self.critic.start_from(self.origin.table(critic))
+            kernel = first_kernel(replace(critic.critic, inputs=self.origin.inputs)) if self.linearised else None
+            critic = self.critic.start_from(self.origin.table(critic), kernel)
         if self.actor_width is not None:
             theta = network_parameters(keys.actor, theta, self.actor_width)
         shadow = self.shadow and self.shadow.start_from(self.critic.table(critic))
@@ -147,4 +151,5 @@ def fast_path(bound: BoundRule, sampler: ActorSampler) -> ActorCritic:
     inner_steps: Any = np.asarray(settings["inner_steps"], np.int64)
     sign: Any = np.asarray(-1 if settings["objective"] == "cost" else 1, bound.shared.gamma.dtype)
     actor, gamma = bound.shared.solved.actor, bound.shared.gamma
-    return ActorCritic(actor, critic, shadow, origin, sampler, gamma, inner_steps, sign, actor_width)
+    linearised = settings["twin"] == "linear"
+    return ActorCritic(actor, critic, shadow, origin, sampler, gamma, inner_steps, sign, actor_width, linearised)

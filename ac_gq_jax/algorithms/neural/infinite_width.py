@@ -46,5 +46,5 @@ def _first_tables(task: Task) -> Params:
         "theta": theta,
         "critic": critics.KernelWeights(q, 0 * q),
         "shadow": None,
-        "origin": {"network": None, "q": q},
+        "origin": {"network": None, "q": q, "kernel": None},
     }

@@ -18,7 +18,7 @@ def size(cell: Values) -> int | None:
 
 
 def drawn(cell: Values) -> int | None:
-    """Return the size of the network from whose first table a twin of infinite width starts."""
+    """Return the size of the network from whose first table a twin starts."""
     return max(_sizes(cell).values()) if cell["twin"] else None
 
 

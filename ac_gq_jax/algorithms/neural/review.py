@@ -12,8 +12,13 @@ from ac_gq_jax.core.rule import Caveat, Task
 from ac_gq_jax.mdp.span import rank
 from ac_gq_jax.mdp.targets import live_pairs
 
-# The term in T hides 1/√m in the errors themselves, so it is claimed of their distances from infinite width.
-AXES = {"width": dict.fromkeys(("kernel_gap", "delta_v_gap", "delta_q_gap"), (-0.5, 1.0))}
+# The term in T hides 1/√m in the errors themselves, so it is claimed of their distances from two twins'.
+GAPS = {
+    f"{error}_{gap}": (error, f"{twin}_{error}")
+    for gap, twin in (("gap", "limit"), ("curvature_gap", "linear"))
+    for error in ("delta_v", "delta_q")
+}
+AXES = {"width": dict.fromkeys(("kernel_gap", *GAPS), (-0.5, 1.0))}
 CAVEATS = (
     Caveat("held_by_epsilon", ("delta_v", "delta_q", "optimality_gap"), "held up by ε: the critic cannot represent Q*"),
 )
@@ -21,8 +26,8 @@ CAVEATS = (
 
 def review(result: xr.Dataset, tasks: xr.DataArray) -> tuple[xr.Dataset, list[str]]:
     """Add any gaps, and mark in `expressive` the cells whose critic could hold Q* in a large enough ball."""
-    paired = [name for name in ("delta_v", "delta_q") if f"limit_{name}" in result]
-    result = result.assign({f"{name}_gap": abs(result[name] - result[f"limit_{name}"]) for name in paired})
+    gaps = {name: abs(result[own] - result[twin]) for name, (own, twin) in GAPS.items() if twin in result}
+    result = result.assign(gaps)
     notes: list[str] = []
     if "q_star_max" not in result:  # a prediction, or other diagnostics
         return result, notes

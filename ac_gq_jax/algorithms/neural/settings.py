@@ -28,7 +28,7 @@ SETTINGS: dict[str, Any] = {
         GENERAL_SETTINGS["records"], help="strata at which errors are solved (default: 256, or 64 past 128 states)"
     ),
     "on_policy": Setting(True, fixed=True),
-    "twin": Setting(False, fixed=True),
+    "twin": Setting(None, fixed=True),
     "size": Setting(padding.size, fixed=True),
     "drawn": Setting(padding.drawn, fixed=True),
     "widths": Setting(
@@ -76,7 +76,10 @@ SETTINGS: dict[str, Any] = {
     ),
     "kernel_gap": Setting(False, "also measure the distance to an infinite-width critic", parse=switch, needs=_network),
     "width_gap": Setting(
-        False, "also measure how far the errors are from those at infinite width", parse=switch, needs=_finite
+        False,
+        "also measure how far the errors are from those at infinite width, and from those of the linearised critic",
+        parse=switch,
+        needs=_finite,
     ),
     "epsilon": Setting(False, "also measure ε, the error of the best critic in the ball", parse=switch),
 }
@@ -100,5 +103,6 @@ DEFAULTS = {
 
 
 def twins(settings: Values) -> dict[str, Values]:
-    """The critic of infinite width starts from the network's table, and drives an actor of its own."""
-    return {"limit_": {"twin": True, "kernel_gap": False, "epsilon": False}} if settings["width_gap"] else {}
+    """A critic of infinite width, and the network's linearisation. Each starts from its table, and drives an actor."""
+    kinds = ("limit", "linear") if settings["width_gap"] else ()
+    return {f"{kind}_": {"twin": kind, "kernel_gap": False, "epsilon": False} for kind in kinds}
