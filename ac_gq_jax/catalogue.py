@@ -13,10 +13,10 @@ from ac_gq_jax.user_code import load_file
 
 PROFILES = ("smoke", "quick", "full")
 FUNCTIONS = ("run", "judge", "draw", "describe")
-# Both theorems, and the figures of both papers.
+# Both theorems, and the figures of both papers. The longest come first, so that no core is idle at the end.
 PAPERS = (
-    *("gq-rate", "gq-garnet-1", "gq-garnet-2", "gq-lake-1", "gq-lake-2", "gq-two-starts"),
-    *("ac-rate", "ac-splitting", "ac-theorem", "ac-width-gap"),
+    *("ac-width-gap", "ac-theorem", "ac-rate", "gq-rate"),
+    *("gq-garnet-1", "gq-garnet-2", "gq-lake-1", "gq-lake-2", "gq-two-starts", "ac-splitting"),
 )
 
 

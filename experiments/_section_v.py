@@ -47,26 +47,28 @@ SIMILAR = 10  # errors within this factor count as no real difference
 def run(profile: str, **problem: Any) -> Cases:
     """Run the protocol on the problem that these settings of `run` describe."""
 
-    def every_update(options: dict[str, Any], cost: int, **choices: Any) -> xr.Dataset:
+    def every_update(options: dict[str, Any], cost: int, spread: bool = False, **choices: Any) -> xr.Dataset:
         updates = SAMPLES[profile] // cost + 1
-        case = ac_gq.run("gq", horizons=updates, records=updates, seeds=RUNS, **(STEPS | problem | options | choices))
+        # Every sweep stores its iterates, so that those of one variant share their programs.
+        each: dict[str, Any] = {"horizons": updates, "records": updates, "seeds": RUNS, "iterates": True}
+        case = ac_gq.run("gq", **(each | STEPS | problem | options | choices))
         case = case.isel(horizon=0, drop=True)
         case["least_so_far"] = case["grad_norm_sq_curve"].copy(
             data=np.minimum.accumulate(case["grad_norm_sq_curve"].values, -1)
         )
         kept = np.unique(np.append(np.geomspace(1, updates - 1, POINTS).round(), max(EARLY // cost, 1)).astype(int))
         thinned = case.drop_vars(["weight", "tracking_error_curve", "objective_curve"]).isel(record=kept)
-        if "theta_curve" in case:
+        if spread:
             # The nested loop moves θ with the ω that it goes on to fit, which is the next record's.
             omega = case["omega_curve"].isel(
                 record=np.minimum(kept + (options.get("variant") == "nested"), updates - 1)
             )
-            thinned = thinned.assign(_spread(thinned, omega, min(cost, BATCH)))
-        return thinned
+            return thinned.assign(_spread(thinned, omega, min(cost, BATCH)))
+        return thinned.drop_vars(["theta_curve", "omega_curve"])
 
     # Each variant on each problem is a compilation, so the smoke profile tries all three on the first problem only.
     variants = list(VARIANTS.items())[: 1 if profile == "smoke" and problem["mdp"] != "garnet:10,5,10" else None]
-    cases = {name: every_update(*variant, iterates=True) for name, variant in variants}
+    cases = {name: every_update(*variant, spread=True) for name, variant in variants}
     if "mini-batch" in cases:
         cases |= {f"B={batch}": every_update({"variant": "minibatch", "batch": batch}, batch) for batch in BATCHES}
     if profile == "full":

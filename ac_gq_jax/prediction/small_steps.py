@@ -26,7 +26,7 @@ from ac_gq_jax.prediction.spread import Spread, gaussian_nodes, offsets, semidef
 MAX_SIZE = 128  # entries of x
 MAX_WORK = 1e8  # starts × outcomes × size², the cost of the Jacobians at one time
 INTERVALS_PER_DECADE = 16
-MAX_SOLVER_STEPS = 3000  # a smooth path takes a few hundred
+MAX_SOLVER_STEPS = 1000  # a smooth path takes a few hundred
 BLOW_UP = 1e50
 LARGEST_STEP = 0.5  # the share of the way to rest that a last step may go
 NOISE_GAIN = 3.0  # how much larger the noise may be around the mean path than on it

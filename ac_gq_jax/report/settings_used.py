@@ -68,7 +68,8 @@ def _as_list(value: Any) -> list:
 def _listed(values: list) -> str:
     if len(values) > MOST and all(isinstance(value, int | float) for value in values):
         return f"{_word(min(values))} to {_word(max(values))}"
-    return " or ".join(map(_word, values))
+    *others, last = map(_word, values)
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def _word(value: Any) -> str:

@@ -148,7 +148,8 @@ def _within_rounding(found: NDArray, expected: NDArray, nudged: NDArray) -> bool
 
 @cache
 def _plain_program(kind: str) -> Callable:
-    return jax.jit(_plain_snapshots, compiler_options=default_options() if kind == "cpu" else None)
+    brief = {"xla_backend_optimization_level": 1}  # it runs for far less time than it compiles
+    return jax.jit(_plain_snapshots, compiler_options=default_options() | brief if kind == "cpu" else None)
 
 
 def _plain_snapshots(core: CoreEngine, numbers: Numbers, name: Array, ticks: Array) -> Snapshot:

@@ -94,8 +94,8 @@ def _is_tight(curve: Curve, claimed: float) -> bool:
     nearest_early = min(max(claimed, early_low), early_high)
     if not _near(claimed, *curve.slope.interval(), curve.late.slope.value, nearest_early) or _leaving(curve, claimed):
         return False
-    # A small floor shows first as a slope slightly off the claim. Then the curve must be shown to stay near it.
-    return not _is_off(curve, claimed) or _stays(curve, claimed)
+    # A small floor shows first as a slope slightly above the claim. Then the curve must be shown to stay near it.
+    return not _is_above(curve, claimed) or _stays(curve, claimed)
 
 
 def _stays(curve: Curve, claimed: float) -> bool:
@@ -103,9 +103,9 @@ def _stays(curve: Curve, claimed: float) -> bool:
     return _near(claimed, *curve.ahead.interval(0.8))
 
 
-def _is_off(curve: Curve, claimed: float) -> bool:
-    """Return whether the slope clearly differs from the claim, by however little, weighting the late half more."""
-    return Estimate((curve.slope.draws + curve.late.slope.draws) / 2, curve.seeds).differs_from(claimed, STRICT)
+def _is_above(curve: Curve, claimed: float) -> bool:
+    """Return whether the slope is clearly above the claim, by however little, weighting the late half more."""
+    return Estimate((curve.slope.draws + curve.late.slope.draws) / 2, curve.seeds).interval(STRICT)[0] > claimed
 
 
 def _leaving(curve: Curve, claimed: float) -> Estimate | None:
@@ -208,7 +208,7 @@ def _noise(curve: Curve, claimed: float, log_power: float, along: str) -> Doubt:
     """Say how many seeds would decide a straight curve, if its slopes stay. An interval shrinks as 1/√seeds."""
     late = curve.late.slope
     if _near(claimed, late.value):
-        deciding = [curve.slope, *[curve.ahead] * _is_off(curve, claimed)]
+        deciding = [curve.slope, *[curve.ahead] * _is_above(curve, claimed)]
     elif late.value > claimed:
         deciding = [Estimate(late.draws - _logs(curve.late, log_power), curve.seeds)]
     else:
