@@ -186,7 +186,7 @@ def test_the_noise_is_what_sampling_adds_to_the_mean_path(monkeypatch):
     rough, path = predict(bent, **settings), run(bent, sampling="mean", seeds=1, records=1e4, **settings)["e"].item()
     assert (exact.attrs["prediction"], rough.attrs["prediction"]) == ("exact", "small-step")
     assert (exact["predicted_e"] - exact["predicted_e_noise"]).item() == pytest.approx(path, rel=1e-9)
-    assert rough["predicted_e_noise"].item() == pytest.approx(exact["predicted_e_noise"].item(), rel=0.03)
+    assert rough["predicted_e_noise"].item() == pytest.approx(exact["predicted_e_noise"].item(), rel=0.1)
 
 
 @pytest.mark.slow

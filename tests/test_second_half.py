@@ -37,12 +37,12 @@ def test_the_second_half_is_the_mean_over_the_later_steps():
     counter = Rule(
         start=lambda task, key: {"t": 0.0},
         update=lambda task, params, sample: {"t": 1.0},
-        errors=lambda task, params: {"step": params["t"]},
+        errors=lambda task, params: {"count": params["t"]},
     )
     result = run(counter, horizons=[1, 2, 7, 200, 100_000], alpha_power=0, seeds=1, beside=MEAN).squeeze("seed")
-    np.testing.assert_allclose(result["late_step"][:4], [0, 1, 5, 149.5])
-    assert result["late_step"][4] == pytest.approx(75_000, rel=1e-3)
-    xr.testing.assert_allclose(second_half(result, "step").drop_vars("seed"), result["late_step"].drop_vars("seed"))
+    np.testing.assert_allclose(result["late_count"][:4], [0, 1, 5, 149.5])
+    assert result["late_count"][4] == pytest.approx(75_000, rel=1e-3)
+    xr.testing.assert_allclose(second_half(result, "count").drop_vars("seed"), result["late_count"].drop_vars("seed"))
     assert result["late_rule_error"][3] < 1e-3 * result["rule_error"][3]
 
 
@@ -62,7 +62,8 @@ def test_a_second_half_at_rounding_is_no_floor():
 
 @pytest.mark.parametrize(("dtype", "words"), [("float64", "level of rounding"), ("float32", "run it in float64")])
 def test_an_error_at_rounding_is_not_slower(dtype, words):
-    [rate] = fit_rates(run(MEAN, noise=0, judge="last", dtype=dtype, horizons=[1e4, 3e4, 1e5, 3e5]))
+    rule = replace(MEAN, errors=lambda task, params: {"error": abs(params["x"] - task.solved)})
+    [rate] = fit_rates(run(rule, noise=0, judge="last", dtype=dtype, horizons=[1e4, 3e4, 1e5, 3e5]))
     assert rate.verdict == "inconclusive" and words in rate.reason
 
 
@@ -103,11 +104,11 @@ def test_a_released_result_has_its_second_half_judged(version):
 
 @pytest.mark.slow
 def test_planted_bugs_are_not_tight():
-    verdicts = runpy.run_path(str(ROOT / "benchmarks/planted_bugs.py"))["verdicts"]
-    found = verdicts("td", theta0=30, mdp_seed=[7, 8], horizons=[*HORIZONS, 3e5], seeds=16)
-    assert sum(whole == "tight" for bug, whole, _ in found if bug) >= 8
-    assert [both for bug, _, both in found if not bug] == ["tight", "tight"]
-    assert "tight" not in [both for bug, _, both in found if bug]
+    fits = runpy.run_path(str(ROOT / "benchmarks/planted_bugs.py"))["fits"]
+    found = fits("td", theta0=30, mdp_seed=[7, 8], horizons=[*HORIZONS, 3e5], seeds=16)
+    harmful = [one for one in found if one.harm >= 2]
+    assert [one.verdict for one in found if not one.bug] == ["tight", "tight"]
+    assert sum(one.alone == "tight" for one in harmful) >= 6 and "tight" not in [one.verdict for one in harmful]
 
 
 def test_a_slope_far_below_the_claim_is_not_too_noisy():

@@ -45,14 +45,13 @@ def is_rounding(curve: Curve, level: float) -> bool:
     return curve.levels[0, -1] <= level and _tails(curve)[0].slope.interval()[1] > -TOLERANCE
 
 
-def flattening_past(curve: Curve, claimed: float, log_power: float) -> Curve | None:
+def flattening_past(curve: Curve, claimed: float) -> Curve | None:
     """Return the shortest end of a curve whose slope is clearly above the claim, if there is one."""
 
-    def is_past(tail: Curve) -> bool:
-        above = Estimate(tail.slope.draws - _logs(tail, log_power) - claimed, tail.seeds)
-        return above.value > TOLERANCE and above.interval(STRICT)[0] > 0
+    def is_past(slope: Estimate) -> bool:
+        return slope.value > claimed + TOLERANCE and slope.interval(STRICT)[0] > claimed
 
-    return next(filter(is_past, _tails(curve)), None)
+    return next((tail for tail in _tails(curve) if is_past(tail.slope)), None)
 
 
 def _tails(curve: Curve) -> list[Curve]:

@@ -176,7 +176,7 @@ def fit_rate(
     rate, _ = _judged(blank, table, log_power, rounding, predicted)
     if halves is None:
         return rate
-    return _with_second_half(rate, *_judged(blank, halves, log_power, rounding, None), log_power)
+    return _with_second_half(rate, *_judged(blank, halves, log_power, rounding, None))
 
 
 def _read(errors: Errors, along: str, x: ArrayLike | None) -> ErrorTable:
@@ -220,7 +220,7 @@ def _levels(y: NDArray, quantile: float | None) -> NDArray:
     return quantiles(np.where(np.isfinite(y), y, np.inf), quantile)
 
 
-def _with_second_half(whole: Rate, half: Rate, curve: Curve | None, log_power: float) -> Rate:
+def _with_second_half(whole: Rate, half: Rate, curve: Curve | None) -> Rate:
     """Heed the second half of the runs, where the start is forgotten.
 
     With steps 1/√T the start alone gives a time average the slope −½, wherever the rule ends. But a mean over T steps
@@ -231,7 +231,7 @@ def _with_second_half(whole: Rate, half: Rate, curve: Curve | None, log_power: f
         return whole
     if half.verdict == "slower":
         return replace(whole, verdict="slower", reason=f"over the second half of each run: {half.reason}")
-    if whole.verdict != "inconclusive" and (tail := flattening_past(curve, half.claimed, log_power)):
+    if whole.verdict != "inconclusive" and (tail := flattening_past(curve, half.claimed)):
         return whole.undecided(
             f"over the second half of each run, the error has a slope of {tail.slope.value:z.2f} from {whole.along} "
             f"{tail.x[0]:g} on, as at an error floor; run longer to see where it settles"
