@@ -171,17 +171,19 @@ def describe(cases: Cases, problem: str) -> Description:
         else "not reproduced under our choices"
     )
     ratios = [ratio(suffix, end) for suffix in ("", *others)]
-    if not others and not similar[0]:
+    if len(names) == 1:
+        finding = "not tested: this profile runs one variant"
+    elif not others and not similar[0]:
         finding = "not seen with this one set of choices; the full profile varies them"
+    brief = f"The variants' errors differ by a factor of {span(ratios, ',.1f')}. "
+    if others:
+        brief += f"The factor is under {SIMILAR} for {sum(similar)} of our {len(similar)} choices."
+    else:
+        brief += "The full profile tries other choices of what the paper leaves open."
     printed = "nested as printed"
     return Description(
         claim="The three variants converge at much the same rate, and batches lower the variance of the update.",
-        finding=f"The three variants' least errors end a factor of {span(ratios, ',.1f')} apart. "
-        + (
-            f"That is under {SIMILAR} for {sum(similar)} of our {len(similar)} choices of what the paper leaves open."
-            if others
-            else "The full profile varies what the paper leaves open."
-        ),
+        finding=brief if len(names) > 1 else "",
         settings=f"{problem} The nested loop's θ moves with the ω just fitted. The lines are the median of "
         f"{cases['vanilla'].sizes['seed']} runs in the first panel and their mean in the others, with 5–95% bands. "
         f"The spread is from {DRAWS} fresh draws. "

@@ -30,7 +30,7 @@ FIXED = ("width_gap",)
 
 
 def run(profile: str) -> Cases:
-    return {"Markov": ac_gq.run("ac", depth=1, width_gap=True, records=128, **PROFILES[profile])}
+    return {"runs": ac_gq.run("ac", depth=1, width_gap=True, records=128, **PROFILES[profile])}
 
 
 def judge(cases: Cases) -> list[Rate]:

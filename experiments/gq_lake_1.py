@@ -19,4 +19,4 @@ def run(profile: str) -> Cases:
 
 
 def describe(cases: Cases, rates: list[Rate]) -> Description:
-    return _section_v.describe(cases, "Our FrozenLake is slippery, and restarts at a hole or the goal.")
+    return _section_v.describe(cases, "The MDP frozen-lake is slippery, and restarts at a hole or the goal.")

@@ -83,7 +83,7 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     )
     return Description(
         claim="Markov sampling multiplies the bound by the mixing time, and keeps its 1/√T.",
-        settings=f"G(10,5,10,5), made to stay put with probability {span(STAYS, 'g')}, with rewards from −2 to 2 by "
+        settings=f"A Garnet, made to stay put with probability {span(STAYS, 'g')}, with rewards from −2 to 2 by "
         f"state. The mixing time is to within 1/4 in total variation. {GQ_CHOICES}",
         seen=f"Markov sampling multiplies the error by {cost[0]:.2f} at a mixing time of {times[0]:g}, and by "
         f"{cost[-1]:.2f} at {times[-1]:g}. Measured over predicted is {span(ratios)}. The table gives √T times the "

@@ -58,6 +58,8 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     last, (_, uniform, best) = cases["σ"].isel(horizon=-1), value_range(cases["σ"])
     constant = (last["grad_norm_sq"].mean("seed") * np.sqrt(last["horizon"])).values
     value, sigma = last["final_value"].mean("seed").values, last["sigma"].values
+    poor = value.max() < (uniform + best) / 2
+    reading = " No σ gets half of the way, so this problem shows σ's cost better than its benefit." if poor else ""
     return Description(
         question="Does Greedy-GQ keep its rate as its target policy gets greedier?",
         claim="A larger σ gives a greedier policy and larger constants in the bound: quality trades against speed.",
@@ -65,6 +67,5 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         seen=f"Over σ={span(sigma, 'g')} we get {verdicts(rates)}. From the least σ to the greatest, √T times the "
         f"error goes from {constant[0]:.2f} to {constant[-1]:.2f}. The value goes from {value[0]:.2f} to "
         f"{value[-1]:.2f}, and is highest at σ={sigma[value.argmax()]:g}, with {value.max():.2f}. The uniform policy "
-        f"has {uniform:.2f} and the best has {best:.2f}: a few random features say little about the values, so this "
-        "problem shows σ's cost better than its benefit.",
+        f"has {uniform:.2f} and the best has {best:.2f}.{reading}",
     )

@@ -261,7 +261,7 @@ def test_a_model_without_a_unique_fixed_point_is_refused():
     mdp = mdps.make_mdp(np.ones((1, 2, 1)), np.ones(1), features=[[[1], [2]]], target=[[0, 1]])
     with pytest.raises(InputError, match="no unique fixed point"):
         run("td", mdp=mdp, gamma=5 / 6)
-    with pytest.raises(InputError, match="--trace applies only with --sampling markov"):
+    with pytest.raises(InputError, match='`trace` applies only with sampling="markov"'):
         run("td", trace=0.5, sampling="iid")
 
 

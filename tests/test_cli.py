@@ -88,15 +88,11 @@ def test_the_smoke_profile(tmp_path, capsys):
         assert b"/Type3" not in (tmp_path / f"out/{name}.pdf").read_bytes()
         assert "case" in xr.load_dataset(f"out/{name}.nc").dims
     page, printed = (tmp_path / "out/report.html").read_text(), capsys.readouterr()
-    assert page.count("data:image/png") == len(built_in()) and page.count("data:image/svg") == 2
-    assert page.index("Greedy-GQ</h2>") < page.index("Actor-critic</h2>") < page.index("data:image/png")
+    assert page.count("data:image/png") == len(built_in()) + 1 and page.count("data:image/svg") == 2
+    assert page.index("data:image/png") < page.index("Greedy-GQ</h2>") < page.index("Actor-critic</h2>")
     assert "\r" not in printed.err and "\x1b" not in printed.err and f"{len(built_in())} experiments" in printed.err
-    assert [line.partition(":")[0] for line in printed.out.splitlines()[-4:]] == [
-        "Greedy-GQ",
-        "Actor-critic",
-        "Still open",
-        "Report",
-    ]
+    headings = [line.partition(":")[0] for line in printed.out.split("\n\n")[-1].splitlines() if line[0] != " "]
+    assert headings[:3] == ["Greedy-GQ", "Actor-critic", "Still open"] and headings[-1] == "Report"
 
 
 @pytest.mark.slow

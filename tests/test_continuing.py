@@ -70,7 +70,7 @@ def test_the_reached_part_drops_states_with_all_that_they_own():
     ],
 )
 def test_traps_are_refused_until_restarted(successors, message):
-    with pytest.raises(InputError, match=message + ".*--restart"):
+    with pytest.raises(InputError, match=message + ".*restart=P"):
         prepared(walk(successors))
     restarted, (note,) = prepared(walk(successors), restart=0.1)
     assert (restarted.transition[..., 0] == 0.1 + 0.9 * (np.array(successors) == 0)).all() and "jumps" in note
@@ -86,12 +86,12 @@ def test_restart_keeps_mean_rewards_and_missing_actions():
 
 @pytest.mark.parametrize("restart", [-0.1, 1, np.nan])
 def test_restart_must_be_a_probability(restart):
-    with pytest.raises(InputError, match="--restart must"):
+    with pytest.raises(InputError, match="`restart` must"):
         prepared(frozen_lake(), restart=restart)
 
 
 def test_an_absorbing_start_is_refused_even_with_restart():
-    with pytest.raises(InputError, match="absorbing.*--start"):
+    with pytest.raises(InputError, match="absorbing.*start=ID"):
         prepared(walk([[0], [0]]), restart=0.1)
 
 
@@ -142,7 +142,7 @@ def test_summary_names_the_assumptions_that_fail():
     }
     trap = walk([[0, 1], [1, 1]], features=np.ones((2, 2, 1)))
     assert failing(summarise(trap, 0.5)) == ["ac.assumption-2.9"]
-    assert "--restart" in format_summary(summarise(trap, 0.5))
+    assert "restart=P" in format_summary(summarise(trap, 0.5))
     assert failing(summarise(trap, 0.5, restart=0.1)) == []
 
 
@@ -152,5 +152,5 @@ def test_summary_shows_small_values_beside_huge_ones():
 
 
 def test_summary_explains_why_gamma_cannot_be_one():
-    with pytest.raises(InputError, match="need not be finite.*--gamma"):
+    with pytest.raises(InputError, match="need not be finite.*gamma=0.99"):
         summarise(frozen_lake(), 1.0)

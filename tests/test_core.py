@@ -160,17 +160,17 @@ def test_steps_may_be_taken_eagerly_or_mapped_one_at_a_time(x64):
 @pytest.mark.parametrize(
     ("rule", "settings", "numbers", "words"),
     [
-        ("td", {"alpha": [1, 2]}, {}, "one value of --alpha"),
-        ("td", {"horizons": [10, 20]}, {}, "one value of --horizons"),
+        ("td", {"alpha": [1, 2]}, {}, "one value of `alpha`"),
+        ("td", {"horizons": [10, 20]}, {}, "one value of `horizons`"),
         ("td", {}, {"gamma": 0.5}, "Give 'gamma' to `bind`"),
         ("td", {}, {"alpha": -1}, "at least 0"),
         ("td", {}, {"alpha": np.ones(2)}, "jax.vmap"),
         ("td", {}, {"alpha": "0.5,1"}, "jax.vmap"),
-        ("td", {"sampling": "iid"}, {"trace": 0.5}, "only with --sampling markov"),
+        ("td", {"sampling": "iid"}, {"trace": 0.5}, 'only with sampling="markov"'),
         ("td", {"horizons": 1e10}, {}, "jax_enable_x64"),
         ("ac", {"widths": 4}, {"width": 5}, "at most 4"),
         ("ac", {"widths": "inf"}, {"width": 5}, "bound as infinite"),
-        ("ac", {"critic": "linear"}, {"width": 5}, "only with --critic network"),
+        ("ac", {"critic": "linear"}, {"width": 5}, 'only with critic="network"'),
     ],
 )
 def test_what_a_simulation_cannot_do_is_refused(rule, settings, numbers, words):

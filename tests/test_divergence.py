@@ -91,7 +91,7 @@ def test_a_rule_with_memory_and_a_numpy_prepare():
     ("rule", "settings", "cause"),
     [
         ("td", {"radius": 1}, "bounded"),
-        ("td", {"alpha": [1, 2]}, "one value of --alpha"),
+        ("td", {"alpha": [1, 2]}, "one value of `alpha`"),
         ("td", {"mdp": "baird"}, "makes its own"),
     ],
 )

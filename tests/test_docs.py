@@ -13,7 +13,7 @@ from support import ROOT
 from ac_gq_jax import Setting, algorithms, fit_rates
 from ac_gq_jax.core.cells import settings_of
 from ac_gq_jax.core.settings import flag
-from ac_gq_jax.report.answers import answers
+from ac_gq_jax.report.answers import answers, figure_rows
 from ac_gq_jax.user_code import load_file
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -131,5 +131,6 @@ def test_the_readme_gives_the_answer_of_the_gallery():
     rows = [
         f"| {answer.theorem.name} | {' | '.join(row.values())} |" for answer in answers(summary) for row in answer.rows
     ]
-    assert re.findall(r"^\| (?:Greedy-GQ|Actor-critic) .*", readme, re.M) == rows
+    rows += [f"| {row['figure']} | `{row['command']}` | {row['what we saw']} |" for row in figure_rows(summary)]
+    assert re.findall(r"^\| (?:Greedy-GQ|Actor-critic)[ ,].*", readme, re.M) == rows
     assert {one["profile"] for one in summary["experiments"]} == {"full"} and not summary["failed"]

@@ -335,7 +335,7 @@ def test_a_stored_mdp_is_not_changed_twice(tmp_path):
     again = run("td", config=path, restart="0.2", episodic=False)
     np.testing.assert_array_equal(again["transition"], first["transition"])
     for change in ({"restart": 0}, {"episodic": True}, {"start": 1}):
-        with pytest.raises(InputError, match="Pass --mdp again"):
+        with pytest.raises(InputError, match="Pass `mdp` again"):
             run("td", config=path, **change)
 
 

@@ -46,7 +46,7 @@ def caption(folder):
 
 
 @pytest.mark.parametrize(
-    ("value", "steps", "words"), [("0.05", [[0.05], [1, 2]], "α=0.05/√T, 1/√T or"), ("4,5", [[0.3], [4, 5]], "or 5/√T")]
+    ("value", "steps", "words"), [("0.05", [[0.05], [1, 2]], "α=0.05/√T, 1/√T or"), ("5,4", [[0.3], [4, 5]], "or 5/√T")]
 )
 def test_one_value_replaces_one_and_a_list_a_list(value, steps, words, folder):
     assert main(["reproduce", "mine", "--alpha", value, "--seeds=3", *SMOKE]) == 0

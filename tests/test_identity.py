@@ -63,7 +63,7 @@ def upgrade(monkeypatch, *, traces=False):
 @contextmanager
 def refused(cause="holds a finished result"):
     before = Path("r.nc").read_bytes()
-    with pytest.raises(InputError, match=f"{cause}.*--force"):
+    with pytest.raises(InputError, match=f"{cause}.*force=True"):
         yield
     assert Path("r.nc").read_bytes() == before
 
@@ -115,7 +115,7 @@ def test_a_result_that_was_cut_or_joined_counts_for_the_runs_that_it_holds():
     xr.testing.assert_allclose(run(rule(), out="r.nc", **SMALL), whole)
     for other in (whole.isel(seed=[1]), xr.concat([whole, run(rule(), seed=1, **SMALL)], "seed", data_vars="minimal")):
         results.save(other, Path("r.nc"))
-        with refused("--seeds"):
+        with refused("`seeds`"):
             run(rule(), out="r.nc", **SMALL)
 
 

@@ -28,7 +28,7 @@ def test_the_claim_comes_from_the_step_powers():
 def test_a_run_held_up_by_its_projection_or_by_epsilon_is_inconclusive(caplog):
     horizons = [300, 1000, 3000, 10000]
     [rate] = fit_rates(run("ac", horizons=horizons, widths=np.inf, radius=0.5), "delta_q")
-    assert rate.verdict == "inconclusive" and "projection" in rate.reason and "Try --radius" in caplog.text
+    assert rate.verdict == "inconclusive" and "projection" in rate.reason and "Try radius=" in caplog.text
     [rate] = fit_rates(run("ac", horizons=horizons, critic="linear", features="gaussian:2", epsilon=True), "delta_q")
     assert rate.verdict == "inconclusive" and "ε" in rate.reason
 
@@ -45,4 +45,4 @@ def test_epsilon_is_named_while_a_steepening_curve_is_still_flat(turn, named):
 @pytest.mark.slow
 def test_values_beyond_a_tanh_critic_are_named(caplog):
     result = run("ac", horizons=300, seeds=2, reward_range=(10, 20))
-    assert "at any radius" in caplog.text and "Try --radius" not in caplog.text and not result["expressive"].any()
+    assert "at any radius" in caplog.text and "Try radius=" not in caplog.text and not result["expressive"].any()

@@ -48,7 +48,7 @@ def test_a_named_layout_is_read_without_a_word(cubes, layout, tmp_path, caplog):
 
 
 def test_two_valid_readings_are_refused_with_both_remedies():
-    with pytest.raises(InputError, match=r"in doubt.*--layout sas\. .*--layout ass\. A dict"):
+    with pytest.raises(InputError, match=r"in doubt.*layout=.sas.\. .*layout=.ass.\. A dict"):
         load_mdp(stored(SQUARE, "ass"))
 
 
@@ -71,7 +71,7 @@ def test_a_model_may_state_its_layout(cubes, layout, tmp_path):
 
 @pytest.mark.parametrize("cubes", [SQUARE, OBLONG])
 def test_the_only_valid_layout_is_offered(cubes):
-    with pytest.raises(InputError, match=r"\. If it is ordered \(S, S, A\), pass --layout ssa\.$"):
+    with pytest.raises(InputError, match=r"\. If it is ordered \(S, S, A\), pass layout=.ssa.\.$"):
         load_mdp(stored(cubes, "ssa"))
 
 

@@ -1,14 +1,11 @@
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier
 from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from ac_gq_jax.experiments.gq_mixing import lazy_chain
-from scipy.integrate import solve_ivp
 from scipy.signal import lfilter
 from support import untidy
 
@@ -16,7 +13,7 @@ from ac_gq_jax import Rule, fit_rates, plot, predict, run
 from ac_gq_jax.algorithms.neural.infinite_width import _first_tables
 from ac_gq_jax.cli import main
 from ac_gq_jax.mdp import make_mdp
-from ac_gq_jax.prediction import moments, small_steps
+from ac_gq_jax.prediction import moments
 from ac_gq_jax.prediction.small_steps import MAX_SIZE
 from ac_gq_jax.prediction.spread import gaussian_nodes
 
@@ -60,37 +57,13 @@ def test_a_chain_as_slow_as_the_recursion(monkeypatch):
     assert result["predicted_final_error"].item() == pytest.approx(exact_variances(0.99, 0.01, 2000)[-1], rel=0.01)
 
 
-def test_threads_solve_their_mean_paths_one_at_a_time(monkeypatch):
-    """Before SciPy 1.17, a solve that starts while another is under way ends that one in an error."""
-    rates, times = (1.0, 2.0, 3.0), np.linspace(0.1, 1, 10)
-    together, solving, overlaps = Barrier(len(rates)), [], []
-
-    def counted_solve(*arguments, **options):
-        solving.append(arguments)
-        overlaps.append(len(solving) - 1)
-        solution = solve_ivp(*arguments, **options)
-        solving.pop()
-        return solution
-
-    def decay(rate):
-        together.wait()
-        return np.ravel(list(small_steps._mean_path(rate, np.ones((1, 1)), times).values()))
-
-    monkeypatch.setattr(small_steps, "solve_ivp", counted_solve)
-    monkeypatch.setattr(small_steps, "_drifts", lambda rate, points, time: -rate * jnp.asarray(points))
-    with ThreadPoolExecutor(len(rates)) as pool:
-        paths = list(pool.map(decay, rates))
-    assert overlaps == [0, 0, 0]
-    np.testing.assert_allclose(paths, np.exp(-np.outer(rates, times)), rtol=1e-3)
-
-
 @pytest.mark.slow
 def test_a_curved_error_is_averaged_over_the_noise():
     # For a Gaussian x of variance v, E cos(kx) = exp(−k²v/2). Linearising cos would leave the error at 1.
     result = scalar_recursion(0.5, 0.002, lambda x: jnp.cos(30 * x), horizons=20_000, judge="last")
     mean = np.exp(-(30**2) * exact_variances(0, 0.002, 20_000)[-1] / 2)
     assert result["predicted_final_error"].item() == pytest.approx((1 + mean**4) / 2, rel=0.01)
-    assert result["predicted_final_error_noise"].item() == pytest.approx((1 + mean**4) / 2 - mean**2, rel=0.02)
+    assert result["predicted_final_error_noise"].item() == pytest.approx((1 + mean**4) / 2 - 1, rel=0.02)
 
 
 def test_an_error_that_the_noise_leaves_undefined_is_not_predicted():

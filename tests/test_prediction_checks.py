@@ -48,6 +48,8 @@ def scalar(update, error=jnp.square, start=lambda key: 0.0, **fields):
         (lambda x: jnp.clip(x, -1e30, 1e30), math.inf),
         (lambda x: jnp.asarray(A[0])[x.astype(int)], math.inf),
         (lambda x: jnp.linalg.solve(jnp.outer(x, x), A[0]), math.inf),
+        (lambda x: jnp.sqrt(x) ** 2, math.inf),
+        (lambda x: x.astype(jnp.bfloat16), math.inf),
         (lambda x: abs(x) ** 3, math.inf),
         (lambda x: x**2.5, math.inf),
         (lambda x: 1 / x, math.inf),
@@ -193,3 +195,17 @@ def test_the_noise_is_what_sampling_adds_to_the_mean_path(monkeypatch):
 def test_a_mean_path_that_oscillates_is_followed_far():
     found = predict("tdc", horizons=[1e10, 1e12])["predicted_mspbe"]
     assert (found[0] / found[1]).item() == pytest.approx(10, rel=0.01)
+
+
+@pytest.mark.slow
+def test_a_run_long_enough_to_reach_a_second_well_is_not_predicted():
+    rule = scalar(lambda x, reward, task: x - x**3 + 2 * reward, lambda x: (x - 1) ** 2, start=lambda key: 1.0)
+    found = predict(rule, mdp=two_states(0.5), alpha=[1e-4, 0.0083], alpha_power=0, judge="average", horizons=1e12)
+    assert found["predicted_e"].notnull().values.ravel().tolist() == [True, False] and "settle" in found.attrs["notes"]
+
+
+@pytest.mark.slow
+def test_an_error_in_the_tail_of_the_noise_is_not_predicted():
+    rule = scalar(lambda x, reward, task: reward - x, lambda x: jnp.maximum(abs(x) - 0.05, 0))
+    found = predict(rule, mdp=two_states(0.5), horizons=[1e4, 1e6, 3e6])
+    assert found["predicted_e"].notnull().values.tolist() == [True, False, False]

@@ -137,7 +137,7 @@ def test_the_worst_mdp_is_named():
     result["error"] = result["error"] * 0 + xr.DataArray([1, 1, 1], dims="mdp_seed") * result[
         "horizon"
     ] ** xr.DataArray([-0.5, -0.1, -0.5], dims="mdp_seed")
-    [line] = tally_mdps(result)
+    [line] = tally_mdps(result.assign(late_error=result["error"]))
     assert "2 tight, 1 slower" in line and "The worst is mdp_seed=4: slope -0.100" in line
 
 
@@ -209,7 +209,7 @@ def test_a_cell_does_not_depend_on_its_neighbours():
 def test_the_claim_follows_the_steps():
     result = run(f"{ROOT}/examples/td0.py:TD0", alpha_power=[0.25, 0.5, 0.9], **SMALL)
     assert [rate.claimed for rate in fit_rates(result)] == pytest.approx([-0.25, -0.5, -0.1])
-    assert "takes no account of --alpha-power" in run(MEAN, alpha_power=0.9, **SMALL).attrs["notes"]
+    assert "takes no account of `alpha_power`" in run(MEAN, alpha_power=0.9, **SMALL).attrs["notes"]
 
 
 @pytest.mark.slow

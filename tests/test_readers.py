@@ -180,7 +180,7 @@ def test_npz_keeps_its_optional_arrays(tmp_path):
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
-        ((GARNET.transition.swapaxes(0, 1), GARNET.reward), {}, "pass --layout ass"),
+        ((GARNET.transition.swapaxes(0, 1), GARNET.reward), {}, 'pass layout="ass"'),
         ((GARNET.transition, np.zeros((3, 4))), {}, "(S, A) = (4, 3)"),
         (([sparse.eye(2), sparse.eye(3)], 0), {}, "(2, 2) and (3, 3)"),
         (([[[1]], [1]], 0), {}, "rectangular"),
@@ -188,11 +188,11 @@ def test_npz_keeps_its_optional_arrays(tmp_path):
         ({"transition": TRANSITION}, {}, "no reward"),
         ({"transition": TRANSITION, "reward": REWARD, "terminal": [1, 2]}, {}, "must be a mask"),
         (GARNET, {"start": 4}, "one of the ids 0, 1, 2, 3"),
-        (GARNET, {"layout": "aas"}, "--layout must be"),
+        (GARNET, {"layout": "aas"}, "`layout` must be"),
         (3, {}, "this int"),
-        ("garnet:10,5,10,4", {}, "--mdp garnet:10,5,10 --features gaussian:4"),
+        ("garnet:10,5,10,4", {}, 'mdp="garnet:10,5,10" and features="gaussian:4"'),
         ("garnet:10", {}, "three whole numbers"),
-        ("garnet:3,2,2", {"reward_range": (1, 0)}, "--reward-range"),
+        ("garnet:3,2,2", {"reward_range": (1, 0)}, "`reward_range`"),
         ("model.pkl", {}, "Unknown MDP"),
         ("gym:Nowhere-v0", {}, "cannot make"),
         ("gym:CartPole-v1", {}, "no transition table"),

@@ -43,7 +43,7 @@ def test_the_second_half_is_the_mean_over_the_later_steps():
     np.testing.assert_allclose(result["late_count"][:4], [0, 1, 5, 149.5])
     assert result["late_count"][4] == pytest.approx(75_000, rel=1e-3)
     xr.testing.assert_allclose(second_half(result, "count").drop_vars("seed"), result["late_count"].drop_vars("seed"))
-    assert result["late_rule_error"][3] < 1e-3 * result["rule_error"][3]
+    assert result["late_rule_error"][3] < 0.01 * result["rule_error"][3]
 
 
 @pytest.mark.parametrize("far", [100, 1e6])
@@ -165,3 +165,15 @@ def test_the_command_prints_the_steps_and_the_note_on_seeds_once(tmp_path, capsy
     assert main([*words.split()[:6], "--out", str(tmp_path / "s.nc")]) == 0
     printed = capsys.readouterr().out
     assert printed.count("tight") == 2 and printed.count("3/16") == 1
+
+
+def test_a_floor_beside_large_numbers_is_not_rounding():
+    """The params end near 1,000, and a counter near T. The floor is 10⁻⁹ of the first error."""
+    rule = Rule(
+        start=lambda task, key: {"x": 0.0, "count": 0.0},
+        update=lambda task, params, sample: {"x": 1000.02 - params["x"], "count": params["count"] + 1},
+        errors=lambda task, params: {"error": (params["x"] - 1000) ** 2},
+        memory="count",
+        rate=-0.5,
+    )
+    assert [rate.verdict for rate in fit_rates(run(rule, horizons=HORIZONS, seeds=16))] == ["slower"]

@@ -471,6 +471,6 @@ def test_other_files_are_refused_unless_forced(name, text, tmp_path):
     shutil.copy(STORED, tmp_path)
     (tmp_path / name).write_text(text)
     paths = [tmp_path / "gq.nc", tmp_path / name, tmp_path / "absent.png"]
-    with pytest.raises(InputError, match=f"did not write {re.escape(str(tmp_path / name))}, and .*--force"):
+    with pytest.raises(InputError, match=f"did not write {re.escape(str(tmp_path / name))}, and .*force=True"):
         refuse_foreign(paths, force=False)
     refuse_foreign(paths, force=True)

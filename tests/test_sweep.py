@@ -201,7 +201,7 @@ def test_a_finished_result_is_kept_and_can_be_run_again(tmp_path):
         {"horizons": 300, "seeds": 8, "mdp": {"transition": np.full((3, 2, 3), 1 / 3), "reward": np.eye(3, 2)}},
     )
     first = run("gq", out=out, restart=0.2, **options)
-    with pytest.raises(InputError, match="--force"):
+    with pytest.raises(InputError, match="force=True"):
         run("gq", out=out, **options)
     xr.testing.assert_identical(xr.load_dataset(out), first)
     xr.testing.assert_equal(run("gq", config=out), first)

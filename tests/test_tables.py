@@ -7,7 +7,7 @@ import pytest
 
 from ac_gq_jax import Rate
 from ac_gq_jax.cli import main
-from ac_gq_jax.report.answers import answers, still_open, too_slow
+from ac_gq_jax.report.answers import FULL_ONLY, answers, questions
 from ac_gq_jax.report.pages import write_pages
 from ac_gq_jax.report.plots import save_figure, sweep_figure
 from ac_gq_jax.report.tables import aligned, rate_rows, write_latex
@@ -31,20 +31,20 @@ def row(verdict, label="", control=False):
 @pytest.mark.parametrize(
     ("verdicts", "finding"),
     [
-        (["tight", "tight"], "The claimed rate shows in all 2 fits."),
-        (["tight", "slower"], "The claimed rate shows in 1 of 2 fits; 1 slower than claimed."),
-        (
-            ["tight", "inconclusive"],
-            "The claimed rate shows in 1 of 2 fits; 1 inconclusive, none slower than claimed.",
-        ),
+        (["tight", "tight"], "All 2 fits have the claimed slope."),
+        (["tight", "slower"], "Of 2 fits: 1 with the claimed slope, and 1 slower than claimed."),
+        (["faster", "inconclusive"], "Of 2 fits: 1 faster than claimed, 1 inconclusive, and none slower than claimed."),
         (["inconclusive"] * 2, "None of the 2 fits is decided."),
     ],
 )
 def test_the_answer_follows_the_verdicts_and_leaves_out_controls(verdicts, finding):
-    summary = {"rates": [*map(row, verdicts), row("slower", control=True)]}
-    [answer] = answers(summary)
-    assert answer.finding == finding and ("gq-rate" in still_open(summary)) == ("inconclusive" in verdicts)
-    assert too_slow(summary) == "Slower than claimed: 1 (in “gq-rate”)." * ("slower" in verdicts)
+    entry = {"name": "gq-rate", "built_in": True, "profile": "quick", "question": "Is it so?"}
+    summary = {"rates": [*map(row, verdicts), row("slower", control=True)], "experiments": [entry]}
+    [answer], asked = answers(summary), questions(summary)
+    assert answer.finding == finding and len(asked[FULL_ONLY]) == 2
+    for heading, verdict in {"Still open": "inconclusive", "Slower than claimed": "slower"}.items():
+        count = verdicts.count(verdict)
+        assert asked.get(heading) == ([f"Is it so? ({count} of 2 fits, in gq-rate)"] if count else None)
 
 
 def test_columns_are_aligned():

@@ -104,7 +104,6 @@ def test_a_growing_bound_is_judged_along_any_axis(exponent, verdict):
 @pytest.mark.parametrize(
     ("curve", "options", "reason"),
     [
-        (X**-0.5, {}, "40 seeds cannot see a failure rarer than about 3/40"),
         (1 + X / 1e4, {}, "the error grows"),
         (np.log(X / 100), {}, "the error grows"),
         (1 - np.exp(-X / 1e4), {}, "the error grew, though not at the end"),

@@ -30,6 +30,7 @@ def degrees(traced: Trace, given: Mapping[int, float]) -> Mapping[int, float]:
     """Return a bound on each value's degree, from those of some arguments. It is infinite for no polynomial."""
     found: dict[int, float] = defaultdict(float, given)
     squared: dict[int, float] = {}  # the degree of the square of a norm or an absolute value
+    sums_of_squares: set[int] = set()  # the root of anything else may be NaN
     constants = dict(traced.constants)
     for operation in traced.operations:
         name, inputs = operation.primitive.name, [found[one] for one in operation.inputs]
@@ -37,9 +38,11 @@ def degrees(traced: Trace, given: Mapping[int, float]) -> Mapping[int, float]:
             constants[operation.outputs[0]] = np.asarray(constants[operation.inputs[0]], operation.params["new_dtype"])
         if not any(inputs):
             continue
-        if name in ("sqrt", "abs"):
+        power, of_squares = _power(operation, constants), sums_of_squares.issuperset(operation.inputs)
+        if power == 2 or (name in ("add", "reduce_sum") and of_squares):
+            sums_of_squares.update(operation.outputs)
+        if name == "abs" or (name == "sqrt" and of_squares):
             squared[operation.outputs[0]] = inputs[0] * (2 if name == "abs" else 1)
-        power = _power(operation, constants)
         if power is None:
             outputs = _outputs(operation, inputs)
         elif power % 2 == 0 and operation.inputs[0] in squared:
@@ -72,7 +75,7 @@ def _outputs(operation: Operation, inputs: list[float]) -> list[float]:
     if name == "custom_linear_solve":
         linear = not any(inputs[: sum(params["const_lengths"])])
     elif name == "convert_element_type":
-        linear = bool(jnp.issubdtype(params["new_dtype"], jnp.floating))
+        linear = params["new_dtype"] == jnp.result_type(float)  # any narrower type rounds
     else:
         linear = name in LINEAR and not any(inputs[LINEAR[name]])
     degree = max(inputs) if linear else sum(inputs) if name in PRODUCTS else math.inf

@@ -62,7 +62,10 @@ def approximate(plan: Plan, posed: dict[int, Posed]) -> dict[int, Outcome]:
     own = {(_row(plan, index), cell.settings["horizon"]): index for index, (cell, _) in wanted.items()}
     extra = {trial: cell for trial, cell in cells.items() if trial not in own}
     wanted |= dict(zip(extra, zip(extra.values(), problems(plan, list(extra.values())), strict=True), strict=True))
-    found = _unchecked(wanted, last=plan.general["judge"] == "last")
+    far = {index for trial, some in resting.items() for index in some if own.get(trial) != index}
+    found = _unchecked(
+        wanted, {index for index in far if _is_steady(plan, plan.cells[index])}, last=plan.general["judge"] == "last"
+    )
 
     for trial, some in resting.items():
         checked = _checked(cells[trial], found[own.get(trial, trial)], [found[index] for index in some])
@@ -72,6 +75,12 @@ def approximate(plan: Plan, posed: dict[int, Posed]) -> dict[int, Outcome]:
 
 def _row(plan: Plan, index: int) -> int:
     return index // len(plan.grid.listed["horizon"])  # it is the last dimension
+
+
+def _is_steady(plan: Plan, cell: Cell) -> bool:
+    """Say whether a step shrinks too slowly with T for a longer run's noise to stay within a shorter one's."""
+    steps = ("alpha", "beta") if plan.rule.fast else ("alpha",)
+    return any(cell.settings[f"{step}_power"] + cell.settings[f"{step}_decay"] < 0.25 for step in steps)
 
 
 def _trial_of(plan: Plan, index: int, posed: Posed) -> Trial:
@@ -104,7 +113,7 @@ def _checked(trial: Cell, there: Outcome, resting: list[Outcome]) -> list[Outcom
     return [kept(one.errors) if one.errors else one for one in resting]
 
 
-def _unchecked(wanted: dict[Any, tuple[Cell, Posed | str]], *, last: bool) -> dict[Any, Outcome]:
+def _unchecked(wanted: dict[Any, tuple[Cell, Posed | str]], steady: set[int], *, last: bool) -> dict[Any, Outcome]:
     """Cells that differ only in their horizon and the scale of their steps share one solve."""
     found: dict[Any, Outcome] = {}
     groups: dict[Any, list[tuple[Any, Posed, float]]] = defaultdict(list)
@@ -121,7 +130,9 @@ def _unchecked(wanted: dict[Any, tuple[Cell, Posed | str]], *, last: bool) -> di
         keys, (posed, *_), scales = zip(*group, strict=True)
         try:
             horizons = [wanted[key][0].settings["horizon"] for key in keys]
-            outcomes = small_steps.predict(typical_starts(posed), horizons, scales, last=last)
+            outcomes = small_steps.predict(
+                typical_starts(posed), horizons, scales, [key in steady for key in keys], last=last
+            )
         except NotPredictable as reason:
             outcomes = [str(reason)] * len(keys)
         for key, one in zip(keys, outcomes, strict=True):

@@ -48,11 +48,13 @@ class Shares(NamedTuple):
     Attributes:
         noise: what the total has over the error of the mean path, which `sampling="mean"` follows.
         late: of an approximate time average, the mean over the second half of the run.
+        resolved: whether the few points at which an approximation measures the error are enough for it.
     """
 
     total: NDArray
     noise: NDArray
     late: NDArray = np.array(np.nan)
+    resolved: bool = True
 
 
 @jax.tree_util.register_dataclass

@@ -83,14 +83,17 @@ def _doubts(
         distance, error = _miss(runs[variable], float(value))
         return distance + margin * error
 
-    if last:
-        return {name: doubt(f"final_{name}", one.total) for name, one in predicted.items()}
-    found = {}
-    for name, one in predicted.items():
-        farther = resting is not predicted and resting[name].total != 0
-        part = min(abs(float(resting[name].late / resting[name].total)), 1) if farther else 0
-        found[name] = max(doubt(name, one.total), part * doubt(LATE + name, one.late) if part else 0)
-    return found
+    def of_error(name: str) -> float:
+        here, there = predicted[name], resting[name]
+        whole = doubt(f"final_{name}" if last else name, here.total)
+        if resting is predicted:
+            return whole
+        if not there.resolved:  # it rests on a tail, which may have been no tail in the trial
+            return math.inf
+        part = 0 if last else min(abs(float(there.late / there.total)), 1) if there.total else 1
+        return max(whole, part * doubt(LATE + name, here.late)) if part else whole
+
+    return {name: of_error(name) for name in predicted}
 
 
 def _miss(values: NDArray, predicted: float) -> Miss:

@@ -30,6 +30,8 @@ MAX_SOLVER_STEPS = 1000  # a smooth path takes a few hundred
 BLOW_UP = 1e50
 LARGEST_STEP = 0.5  # the share of the way to rest that a last step may go
 NOISE_GAIN = 3.0  # how much larger the noise may be around the mean path than on it
+COARSE = 0.15  # the most that the nodes' standard error may be of an error, were they random. A square's is 0.09
+ESCAPES = "in so long a run the noise reaches places where the update is far from linear, and may settle elsewhere"
 LARGE, PROJECTED = "the steps are too large for it", "the projection acts"
 
 
@@ -43,14 +45,15 @@ class Crossing(NamedTuple):
 
 
 def predict(
-    posed: Posed, horizons: Sequence[int], scales: Sequence[float], *, last: bool
+    posed: Posed, horizons: Sequence[int], scales: Sequence[float], steady: Sequence[bool], *, last: bool
 ) -> list[dict[str, Shares] | str]:
     """Predict each error's average over t < T or, if `last`, its value at T, for several runs, or say why not.
 
     Run i has `scales[i]` times the step sizes. Scaling the steps only rescales time and the noise, so one solve serves
-    all the runs. Scales other than 1 need an update that does not depend on t.
+    all the runs. Scales other than 1 need an update that does not depend on t. A `steady` run is longer than
+    any that is sampled, and its noise is no smaller, so it may reach places that those never did.
     """
-    runs = [_Run(horizon * scale, scale) for horizon, scale in zip(horizons, scales, strict=True)]
+    runs = [_Run(horizon * scale, scale, one) for horizon, scale, one in zip(horizons, scales, steady, strict=True)]
     try:
         check_size(posed.dynamics, posed.starts)
         _follow(jax.device_put(posed.dynamics), posed.starts, runs, last)
@@ -65,14 +68,16 @@ class _Run:
 
     end: float
     scale: float
+    steady: bool
     sums: dict[str, NDArray] = field(default_factory=dict)
+    scatter: dict[str, float] = field(default_factory=dict)
     doubt: str = ""
     ended: bool = False
 
     def add(self, left: float, right: float, errors: dict[str, Array]) -> None:
         """Add an interval's errors, on the mean path and around it, to their means over the run and its second half."""
         whole, late = (right - left) / self.end, max(right - max(left, self.end / 2), 0) / (self.end / 2)
-        for name, (path, total) in jax.device_get(errors).items():
+        for name, (path, total, _) in jax.device_get(errors).items():
             self.sums[name] = self.sums.get(name, 0) + np.array([whole * total, whole * (total - path), late * total])
 
     def check(self, fails: Any, reason: str) -> None:
@@ -83,7 +88,10 @@ class _Run:
             not np.isfinite(list(self.sums.values())).all(),
             "an error is not finite within the noise around the mean path",
         )
-        return self.doubt or {name: Shares(*sums) for name, sums in self.sums.items()}
+        return self.doubt or {
+            name: Shares(total, noise, late, resolved=self.scatter[name] <= COARSE * abs(total))
+            for name, (total, noise, late) in self.sums.items()
+        }
 
 
 def _follow(dynamics: Dynamics, starts: NDArray, runs: list[_Run], last: bool) -> None:
@@ -103,6 +111,8 @@ def _follow(dynamics: Dynamics, starts: NDArray, runs: list[_Run], last: bool) -
             crossing = _cross(dynamics, path, crossing.covariance, *tail[1:]) if last else crossing
             points = around(run, crossing)
             run.add(0 if last else left, run.end, _errors(dynamics, crossing.x, points))
+            run.scatter = _scatter(dynamics, crossing.x, points)
+            run.check(run.steady and _may_escape(dynamics, crossing, run), ESCAPES)
             run.check("radius" in dynamics.numbers and _outside(dynamics, points).mean() > 0.01, PROJECTED)
             run.check(run.scale * crossing.stiffness > LARGEST_STEP, LARGE)
             run.check(run.scale * dynamics.largest_step(run.end) >= 1, LARGE)  # a trace in disguise
@@ -252,6 +262,30 @@ def _noise_gain(dynamics: Dynamics, centres: NDArray, points: NDArray, time: flo
         return np.nan_to_num(np.mean([noise(points[:, node]) for node in some], 0) / noise(centres)).max()
 
 
+def _scatter(dynamics: Dynamics, centres: NDArray, points: NDArray) -> dict[str, float]:
+    """Return each error's standard error over the nodes. It is infinite if the error changes only beyond them all."""
+    wide = centres[:, None] + 3 * (points - centres[:, None])
+    near, far = (jax.device_get(_errors(dynamics, centres, one)) for one in (points, wide))
+    return {name: np.inf if near[name][2] == 0 < far[name][2] else float(near[name][2]) for name in near}
+
+
+def _may_escape(dynamics: Dynamics, crossing: Crossing, run: _Run) -> bool:
+    """Say whether the mean update is far from linear within twice the noise's largest excursion, along any axis."""
+    starts, size = crossing.x.shape
+    deviations = 2 * np.sqrt(2 * np.log(max(run.end * crossing.stiffness, np.e)))
+    axes = np.broadcast_to(deviations * np.hstack([np.eye(size), -np.eye(size)]), (starts, size, 2 * size))
+
+    def drift(offset: NDArray) -> NDArray:
+        return np.asarray(_drifts(dynamics, crossing.x + offset, np.float64(run.end)))
+
+    here = drift(0 * crossing.x)
+    for offset in offsets(crossing.spread, run.scale, axes).swapaxes(0, 1):
+        change, linear = drift(offset) - here, (drift(offset / 100) - here) * 100
+        if not np.linalg.norm(change - linear) <= np.linalg.norm(linear) / 2 + 1e-9 * np.linalg.norm(crossing.x):
+            return True
+    return False
+
+
 def _check_slopes(dynamics: Dynamics, points: NDArray, time: float, drift: NDArray) -> None:
     """Autodiff is misled by `stop_gradient`, so compare it with a difference."""
     along = np.random.default_rng(0).normal(size=points.shape[1])
@@ -281,11 +315,15 @@ def _cross_interval(
 
 @partial(jax.jit, compiler_options=cpu_options())
 def _errors(dynamics: Dynamics, centres: Array, points: Array) -> dict[str, Array]:
-    """Return each error's mean at (starts, size) centres, and at (starts, nodes, size) points around them."""
+    """Return each error's mean at the centres, and its mean and standard error at (starts, nodes, size) points."""
     every = jnp.concatenate([centres[:, None], points], 1)
     flat = _map_solves(dynamics.errors, dynamics.states**3, every.reshape(-1, every.shape[-1]))
-    errors = {name: one.reshape(every.shape[:2]) for name, one in flat.items()}
-    return {name: jnp.array([one[:, 0].mean(), one[:, 1:].mean()]) for name, one in errors.items()}
+
+    def summed_up(values: Array) -> Array:
+        centre, around = jnp.split(values.reshape(every.shape[:2]), [1], 1)
+        return jnp.array([centre.mean(), around.mean(), (around - centre).std() / np.sqrt(around.size)])
+
+    return jax.tree.map(summed_up, flat)
 
 
 @partial(jax.jit, compiler_options=cpu_options(brief=True))

@@ -43,7 +43,7 @@ def flag_words(flags: Values) -> list[str]:
 
 
 def changed_by(flags: Values) -> str:
-    return f"Changed from our own settings by {shlex.join(flag_words(flags))}." if flags else ""
+    return f"Run with the flags {shlex.join(flag_words(flags))}." if flags else ""
 
 
 def _values(sweep: Values) -> Iterator[tuple[str, Any]]:

@@ -2,6 +2,7 @@
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ac_gq_jax.core.cells import settings_of, unused_settings
 from ac_gq_jax.core.rule import Rule
@@ -25,14 +26,17 @@ class Overrides:
     _replaced: dict[str, str] = field(default_factory=dict)
 
     def applied(self, rule: Rule, name: str, given: Values, **replaced: Setting) -> Values:
-        """Return a sweep's settings after the flags. One value replaces one value, and a list replaces a list."""
+        """Return a sweep's settings after the flags. One value replaces one value, and a list replaces a list.
+
+        A list is sorted, since experiments take their last horizon or width for the greatest.
+        """
         options = settings_of(rule, **replaced)
         before, changes = parse_settings(options, given), {}
         for key, option in options.items():
             if flag(key) in self.flags:
                 value = parse_alone(key, option, self.flags[flag(key)])
                 if _is_list(option, value) == _is_list(option, before[key]):
-                    changes[key] = value
+                    changes[key] = tuple(sorted(value)) if _is_list(option, value) and key != "mdp" else value
         unused = unused_settings(rule, options, before | changes)
         changes = {key: value for key, value in changes.items() if key not in unused}
         self._require_distinct(repr((name, id(rule), before | changes)), {key: before[key] for key in changes})
@@ -47,7 +51,7 @@ class Overrides:
             )
 
 
-def parse_alone(name: str, option: Setting, given: object) -> object:
+def parse_alone(name: str, option: Setting, given: object) -> Any:
     """Return one setting's value, whatever it needs of the others."""
     return parse_settings({name: replace(option, needs=None, samplings=())}, {name: given})[name]
 

@@ -24,6 +24,7 @@ from ac_gq_jax.sweep.measure import measured_shapes
 from ac_gq_jax.sweep.plan import Plan
 from ac_gq_jax.sweep.record_schedule import LATE
 from ac_gq_jax.sweep.reductions import stored_dims, summarise
+from ac_gq_jax.sweep.rounding import NUDGED
 
 FLAGS = ("diverged", "projected_share", "policy_failed")
 
@@ -94,7 +95,7 @@ def _dims(plan: Plan, shapes: list[dict[str, dict[str, Any]]]) -> dict[str, tupl
 
     variables = [(name, axes(name, leaf)) for name, leaf in found["outcome"].items()]
     for name in found["error"]:
-        variables += [(f"{name}_curve", ("record",)), (name, ()), (LATE + name, ()), (f"final_{name}", ())]
+        variables += [(f"{name}_curve", ("record",)), *((kind + name, ()) for kind in ("", LATE, "final_", NUDGED))]
     for name, leaf in found["measure"].items():
         variables += stored_dims(name, declared[name], axes(name, leaf)).items()
     judged = [name if plan.general["judge"] == "average" else f"final_{name}" for name in found["error"]]

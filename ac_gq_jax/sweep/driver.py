@@ -22,6 +22,7 @@ from ac_gq_jax.sweep import devices, programs
 from ac_gq_jax.sweep.jobs import Job
 from ac_gq_jax.sweep.measure import measure
 from ac_gq_jax.sweep.progress import Progress
+from ac_gq_jax.sweep.rounding import nudged, set_apart
 from ac_gq_jax.sweep.self_check import agrees_with_core
 
 CALL_SECONDS = 1.0  # between two looks at the clock, the progress bar and Ctrl-C
@@ -129,7 +130,10 @@ def _run_batch(job: Job, site: Site, first: int, size: int, key: str, stride: in
         tick, done = end, done + recorded
         if recorded:
             waiting.append(snapshots)
-        if waiting and (due or done == len(job.stops) or len(waiting) == MEASURED_TOGETHER):
+        if done == len(job.stops):
+            last = jax.tree.map(lambda leaf: leaf[:, -1:], snapshots)
+            waiting.append(last._replace(view=nudged(last.view, job.lanes["alpha"].dtype)))
+        if waiting and (due or done == len(job.stops) or len(waiting) >= MEASURED_TOGETHER):
             pieces.append(measured(_join(waiting).view))
             waiting = []
         if done == len(job.stops):
@@ -138,10 +142,9 @@ def _run_batch(job: Job, site: Site, first: int, size: int, key: str, stride: in
             held = {f"state{i}": leaf for i, leaf in enumerate(jax.tree.leaves(devices.fetch(state)))}
             checkpoints.save(key, _join(pieces) | held | {"tick": np.array(tick)}, now=True)
 
-    last = jax.tree.map(lambda leaf: leaf[:, -1:], snapshots)
     counts = {"count.projected": last.projected} | ({} if last.faulty is None else {"count.faulty": last.faulty})
     outcome = measured(last.view, final=True) | counts
-    result = _join(pieces) | {name: values[:, 0] for name, values in outcome.items()}
+    result = set_apart(_join(pieces)) | {name: values[:, 0] for name, values in outcome.items()}
     checkpoints.save(key, result | {"tick": np.array(tick)}, now=bool(due))
     return result, stride
 

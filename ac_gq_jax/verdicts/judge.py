@@ -18,9 +18,9 @@ from ac_gq_jax.core.general_settings import HELD_UP
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.store.upgrades import upgrade
 from ac_gq_jax.sweep.record_schedule import LATE, late_weights
+from ac_gq_jax.sweep.rounding import NUDGED
 from ac_gq_jax.verdicts.decision import MIN_SEEDS, TOLERANCE
-from ac_gq_jax.verdicts.rates import Rate, Rates, fit_rate
-from ac_gq_jax.verdicts.rounding import rounding_level
+from ac_gq_jax.verdicts.rates import UNSCALED, Rate, Rates, fit_rate
 
 MIN_RECORDS = 16  # with fewer strata, a time average can be off by a factor that changes with T
 MDP_DIMS = ("mdp", "mdp_seed")
@@ -158,14 +158,22 @@ def _fit(
         second_half=halves,
         quantile=quantile,
     )
-    rate = fit(rounding=rounding_level(cell, _error_of(name), "float64"))
+    rounding = _rounding(cell, _error_of(name), axis)
+    coarse = json.loads(cell.attrs.get("config", "{}")).get("dtype") == "float32"
+    rate = fit(rounding=0 if coarse else rounding)
     if averaged and halves is None and rate.verdict in ("tight", "faster"):
         return rate.undecided(f"the result has no {LATE}{name}, and the start alone can give this slope: run it again")
-    if rate.verdict == "slower" and json.loads(cell.attrs.get("config", "{}")).get("dtype") == "float32":
-        coarse = fit(rounding=rounding_level(cell, _error_of(name), "float32"))
-        if coarse.verdict != "slower":
-            return rate.undecided("the error has stopped falling where float32 may round it: run it in float64")
+    if coarse and rate.verdict == "slower" and fit(rounding=rounding).verdict != "slower":
+        return rate.undecided("the error has stopped falling where float32 may round it: run it in float64")
     return rate
+
+
+def _rounding(cell: xr.Dataset, error: str, axis: str) -> float:
+    """Return how much of an error rounding could explain, at the last point."""
+    if NUDGED + error not in cell or f"final_{error}" not in cell:
+        return UNSCALED
+    change = abs(cell[NUDGED + error] - cell[f"final_{error}"]).fillna(0).mean("seed")
+    return float(np.ravel(change)[np.argmax(cell[axis].values)]) if change.size == cell[axis].size else UNSCALED
 
 
 def _time_averages(result: xr.Dataset) -> list[str]:

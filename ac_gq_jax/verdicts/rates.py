@@ -23,8 +23,9 @@ from ac_gq_jax.verdicts.decision import (
 )
 from ac_gq_jax.verdicts.error_tables import Errors, ErrorTable, read_errors, require_own_labels
 from ac_gq_jax.verdicts.extrapolation import Outlook, outlook
-from ac_gq_jax.verdicts.rounding import UNSCALED
 from ac_gq_jax.verdicts.slopes import Curve, means, quantiles
+
+UNSCALED = 1e-11  # the level of rounding, for errors that come without their run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,6 +177,8 @@ def fit_rate(
     rate, _ = _judged(blank, table, log_power, rounding, predicted)
     if halves is None:
         return rate
+    # In small units a floor may be under any fixed level, but it is not then far under the whole mean.
+    rounding = min(rounding, 1e-3 * abs(rate.mean[-1])) if rate.mean else rounding
     return _with_second_half(rate, *_judged(blank, halves, log_power, rounding, None))
 
 

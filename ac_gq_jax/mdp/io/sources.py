@@ -155,7 +155,7 @@ def _read_garnet(sizes: str, seed: int, reward_range: tuple[float, float]) -> MD
     if match[4]:
         raise InputError(
             "The paper's fourth number counts features, which have their own flag. "
-            f"Pass --mdp garnet:{states},{actions},{branching} --features gaussian:{match[4]}."
+            f"Pass --mdp garnet:{states},{actions},{branching} and --features gaussian:{match[4]}."
         )
     if seed < 0:
         raise InputError(f"--mdp-seed must be 0 or more, but is {seed}.")
