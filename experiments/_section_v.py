@@ -175,11 +175,13 @@ def describe(cases: Cases, problem: str) -> Description:
         finding = "not tested: this profile runs one variant"
     elif not others and not similar[0]:
         finding = "not seen with this one set of choices; the full profile varies them"
-    brief = f"The variants' errors differ by a factor of {span(ratios, ',.1f')}. "
+    brief = f"The worst variant's error is {span(ratios, ',.1f')} times the best one's. "
     if others:
-        brief += f"The factor is under {SIMILAR} for {sum(similar)} of our {len(similar)} choices."
+        brief += f"We agree with the paper for {sum(similar)} of our {len(similar)} choices (within {SIMILAR} times)."
+    elif similar[0]:
+        brief += f"That is within {SIMILAR} times, so with our default choice we agree with the paper."
     else:
-        brief += "The full profile tries other choices of what the paper leaves open."
+        brief += f"That is over {SIMILAR} times, so with our default choice we do not agree with the paper."
     printed = "nested as printed"
     return Description(
         claim="The three variants converge at much the same rate, and batches lower the variance of the update.",

@@ -95,7 +95,7 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     left = [share for label in SAMPLINGS for share in _gap_left(cases[label]).isel(horizon=-1).mean("seed").values.flat]
     tested = [cases[label] for label in SAMPLINGS]
     return Description(
-        question="How fast do actor-critic's errors fall over the second half of a run?",
+        question="How fast does each of actor-critic's errors fall, also over the second half of a run?",
         claim="With both steps proportional to 1/√T, Δ_V and Δ_Q are O(1/√T) + O(ε) + Õ(1/√m), at any depth. Markov "
         "sampling adds a factor log²T to the first term.",
         settings=f"Second halves are fitted from T={FORGOTTEN:,} on, if the runs go far enough past it. Any prediction "

@@ -133,10 +133,12 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         f"error is at {identity.sizes['seed']} random points at distance 1, in float64; the deep critic has tanh "
         "units, one-hot inputs and a single 1/√m. Random directions understate the worst case, which ac-width "
         "measures.",
-        finding=f"The mean TD step and the descent direction are {angle:.0f}° apart, and have the same inner product "
-        "with the direction to the solution."
-        if np.isclose(descent @ towards, step @ towards)
-        else "The two inner products differ.",
+        finding=f"The expected TD update points {angle:.0f}° away from gradient descent on the critic's squared error. "
+        + (
+            "As the paper claims, the two have the same component along the line from the weights to the solution."
+            if np.isclose(descent @ towards, step @ towards)
+            else "Against the paper's claim, they differ along the line from the weights to the solution."
+        ),
         seen=f"The two arrows are {angle:.0f}° apart, and their inner products are {descent @ towards:.4f} and "
         f"{step @ towards:.4f}. For the linear critic the sides of Eq 14 differ by at most "
         f"{identity['linear'].max().item():.1e} of their size. For a deep one the median goes from {deep[0]:.1e} at "

@@ -1,4 +1,4 @@
-"""Greedy-GQ, Corollary 1 on the paper's own uniform features: the rate sets in late."""
+"""Greedy-GQ, Corollary 1 on features from a uniform distribution: the rate sets in late."""
 
 if __name__ == "__main__":
     from ac_gq_jax import run_script
@@ -67,9 +67,9 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     far = [predicted(cases[rate.label + FAR], ERROR) for rate in gradient]
     last = [_slopes(one["horizon"].values, one.values)[1][-1] for one in far]
     return Description(
-        question="Does Greedy-GQ reach 1/√T with the paper's uniform features?",
+        question="Does Greedy-GQ reach 1/√T with features from a uniform distribution?",
         claim="With α and β proportional to 1/√T, the mean of ‖∇J‖² is O(log T/√T), whatever the features.",
-        settings="The paper's two Garnet families with its uniform features. These are nearly parallel, so J has slow "
+        settings="The paper's two Garnet families, with uniform features like its rewards. These are nearly parallel, so J has slow "
         f"directions. {GQ_CHOICES}",
         seen=f"‖∇J‖² has {verdicts(gradient)}, and the tracking error {verdicts(pick(rates, 'tracking_error'))}. "
         f"{prediction_summary(gradient)} At T={far[0]['horizon'].values[-1]:.0e} the predicted slope is "

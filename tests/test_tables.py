@@ -44,7 +44,8 @@ def test_the_answer_follows_the_verdicts_and_leaves_out_controls(verdicts, findi
     assert answer.finding == finding and len(asked[FULL_ONLY]) == 2
     for heading, verdict in {"Still open": "inconclusive", "Slower than claimed": "slower"}.items():
         count = verdicts.count(verdict)
-        assert asked.get(heading) == ([f"Is it so? ({count} of 2 fits, in gq-rate)"] if count else None)
+        line = f"Is it so? ({verdict}: {count} of the 2 fits of the experiment gq-rate)"
+        assert asked.get(heading) == ([line] if count else None)
 
 
 def test_columns_are_aligned():

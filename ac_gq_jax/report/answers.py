@@ -33,7 +33,7 @@ class Answer(NamedTuple):
     rows: list[dict[str, str]]
 
 
-FULL_ONLY = "Only the full profile of all experiments can settle"
+FULL_ONLY = "These questions need the full profile, which has longer runs (make reproduce NAMES=all PROFILE=full)"
 ERRORS, GAPS = ("delta_v", "delta_q"), ("delta_v_gap", "delta_q_gap")
 LINEAR, CURVATURE = (tuple(f"{name}_{part}_gap" for name in ERRORS) for part in ("linear", "curvature"))
 THEOREMS = (
@@ -42,17 +42,18 @@ THEOREMS = (
         "Wang, Zhou and Zou, “Finite-Time Error Bounds for Greedy-GQ”, Corollary 1",
         r"\frac{1}{T}\,\sum_{t<T}\,\mathbb{E}\,\|\nabla J(\theta_t)\|^2 = O\left(\frac{\log T}{\sqrt{T}}\right)",
         "Greedy-GQ learns action values off-policy, with linear features and weights θ. J is the mean squared "
-        "projected Bellman error. The claim is that ‖∇J‖², averaged over a run of T steps, falls as 1/√T.",
+        "projected Bellman error. The claim is that ‖∇J‖², averaged over a run of T steps, falls as 1/√T. "
+        "By default our features are random vectors from a normal distribution.",
         "Its error is claimed to fall as 1/√T over T steps.",
         "gq-rate",
         {
-            "‖∇J‖² in T, Gaussian features": ("gq-rate", ("grad_norm_sq",), "horizon"),
+            "‖∇J‖² in T": ("gq-rate", ("grad_norm_sq",), "horizon"),
             "‖∇J‖² in T, second half of each run": ("gq-rate", ("late_grad_norm_sq",), "horizon"),
-            "‖∇J‖² in T, the paper's uniform features": ("gq-uniform", ("grad_norm_sq",), "horizon"),
+            "‖∇J‖² in T, with features from a uniform distribution": ("gq-uniform", ("grad_norm_sq",), "horizon"),
             "‖∇J‖² in T, on random MDPs": ("families", ("grad_norm_sq",), "horizon"),
         },
         {
-            "Does Greedy-GQ reach its rate with the paper's own features, which need much longer runs?": "gq-uniform",
+            "Does Greedy-GQ reach its rate with features from a uniform distribution?": "gq-uniform",
             "Does Greedy-GQ reach its rate on 20 other random MDPs?": "families",
         },
     ),
@@ -63,10 +64,12 @@ THEOREMS = (
         r"\Delta_V,\ \Delta_Q = \tilde{O}\left(\frac{1}{\sqrt{T}}\right) + O(\epsilon)"
         r" + \tilde{O}\left(\frac{1}{\sqrt{m}}\right)",
         "The critic is a neural network of width m. Δ_V is the squared gradient of the policy's value, and Δ_Q is the "
-        "critic's squared error, each averaged over a run of T steps. ε is the critic's approximation error, and Õ "
-        "hides log factors. The term in T hides the term in m. So we measure the width gap: how far an error is from "
-        "that of the same run with an infinitely wide critic. Part of it comes from the network's random tangent "
-        "kernel, and part from its curvature, which is what the proof bounds.",
+        "critic's squared error, each averaged over a run of T steps. ε is the smallest error that such a network "
+        "could reach, and Õ hides log factors. The 1/√T term is so much larger that changing m barely changes the "
+        "errors. So we measure the width gap: the difference between an error at width m and in the limit of infinite "
+        "width, both with expected updates. One part of it arises because the network's random initial weights change "
+        "how it learns. The other arises because its output is not linear in its weights. The proof bounds that "
+        "nonlinear part.",
         "Its errors are claimed to fall as 1/√T, plus a term 1/√m for a network of width m.",
         "ac-theorem",
         {
@@ -76,8 +79,8 @@ THEOREMS = (
             "Δ_V and Δ_Q in T, at several widths": ("ac-theorem", ERRORS, "horizon"),
             "Δ_V and Δ_Q in T, on random MDPs": ("families", ERRORS, "horizon"),
             "width gap in m": ("ac-width-gap", GAPS, "width"),
-            "width gap in m, from the random kernel": ("ac-width-gap", LINEAR, "width"),
-            "width gap in m, from curvature": ("ac-width-gap", CURVATURE, "width"),
+            "width gap in m, part from random initial weights": ("ac-width-gap", LINEAR, "width"),
+            "width gap in m, nonlinear part": ("ac-width-gap", CURVATURE, "width"),
             "width gap in m, on random MDPs": ("families", GAPS, "width"),
         },
         {
@@ -141,8 +144,8 @@ def _having(summary: dict, verdict: str) -> list[str]:
     for entry in summary["experiments"]:
         found = [rate["verdict"] for rate in _judged(summary) if rate["experiment"] == entry["name"]]
         if verdict in found:
-            asked = entry.get("question") or entry["answers"]
-            lines.append(f"{asked} ({found.count(verdict)} of {len(found)} fits, in {entry['name']})".strip())
+            asked, share = entry.get("question") or entry["answers"], f"{found.count(verdict)} of the {len(found)} fits"
+            lines.append(f"{asked} ({verdict}: {share} of the experiment {entry['name']})".strip())
     return lines
 
 

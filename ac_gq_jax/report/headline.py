@@ -20,34 +20,35 @@ class Panel(NamedTuple):
     ylabel: str
 
 
+XLABELS = {"horizon": "training steps $T$ (separate runs)", "width": "critic's width $m$"}
 PANELS = (
     Panel(
         "Greedy-GQ, in $T$",
         "gq-rate",
-        {"grad_norm_sq": "whole run", "late_grad_norm_sq": "second half"},
-        r"mean of $\|\nabla\, J\,\|^2$",
+        {"grad_norm_sq": "whole run", "late_grad_norm_sq": "steps $T/2$ to $T$"},
+        r"mean error $\|\nabla\, J\,\|^2$",
     ),
     Panel(
         "Actor-critic, in $T$",
         "ac-rate",
         {
-            "delta_v": r"$\Delta_V$",
-            "delta_q": r"$\Delta_Q$",
-            "late_delta_v": r"$\Delta_V$, second half",
-            "late_delta_q": r"$\Delta_Q$, second half",
+            "delta_v": r"actor's $\Delta_V$",
+            "delta_q": r"critic's $\Delta_Q$",
+            "late_delta_v": r"$\Delta_V$, steps $T/2$ to $T$",
+            "late_delta_q": r"$\Delta_Q$, steps $T/2$ to $T$",
         },
-        "error",
+        "mean error",
     ),
     Panel(
         "Actor-critic, in $m$",
         "ac-width-gap",
         {
-            "delta_v_gap": r"$\Delta_V$",
-            "delta_q_gap": r"$\Delta_Q$",
-            "delta_v_curvature_gap": r"$\Delta_V$, from curvature",
-            "delta_q_curvature_gap": r"$\Delta_Q$, from curvature",
+            "delta_v_gap": r"gap in $\Delta_V$",
+            "delta_q_gap": r"gap in $\Delta_Q$",
+            "delta_v_curvature_gap": r"its nonlinear part, $\Delta_V$",
+            "delta_q_curvature_gap": r"its nonlinear part, $\Delta_Q$",
         },
-        "width gap",
+        "gap to the error at infinite width",
     ),
 )
 
@@ -57,9 +58,9 @@ def headline_figure(rates: Mapping[str, Sequence[Rate]]) -> Figure | None:
     shown = [(panel, curves) for panel in PANELS if (curves := _curves(panel, rates.get(panel.experiment, ())))]
     if not shown:
         return None
-    figure, axes = panels(1, len(shown), width=2.6, height=2.5)
+    figure, axes = panels(1, len(shown), width=2.8, height=2.6)
     for ax, (panel, curves) in zip(axes, shown, strict=True):
-        plot_rates(curves, ax=ax).set(title=panel.title, ylabel=panel.ylabel)
+        plot_rates(curves, ax=ax).set(title=panel.title, xlabel=XLABELS[curves[0].along], ylabel=panel.ylabel)
     return figure
 
 

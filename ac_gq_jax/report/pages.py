@@ -21,24 +21,35 @@ from ac_gq_jax.store.ownership import HTML_START, KEY_TITLE, METADATA, TITLE
 PAGES = ("summary.json", "report.html", "report.md")
 HEADLINE_FIGURE = "report.png"
 LEAD = (
-    "Two papers prove how fast the error of a reinforcement-learning algorithm falls. We ran both algorithms on small "
-    "MDPs, where the error can be computed exactly. A fit is the slope of one error on log-log axes, and the claimed "
-    "1/√T is a slope of −0.50. The verdict is “tight” if the slope is within 0.1 of the claim, and “faster” if the "
-    "error falls faster than the bound requires."
+    "Two papers prove that the error of a reinforcement-learning algorithm falls as 1/√T over T steps. For "
+    "actor-critic there is also a term 1/√m, where m is the width of the critic's network. We ran both algorithms on "
+    "small MDPs, where the errors can be computed exactly. They are defined below the figure. A fit is the slope of "
+    "one error on log-log axes, where −0.50 is claimed. It is “tight” if it is within 0.1 of that, “faster” if the "
+    "error falls faster, and “inconclusive” if the slope is too noisy or is still changing. There is one fit for each "
+    "MDP, network or way of sampling."
 )
 SECOND_HALF = (
-    "With step sizes 1/√T, the early steps alone give a run's average error a slope of −0.50, even if the algorithm "
-    "converges to the wrong point. So we also fit the average over the second half of each run, which is mostly "
-    "sampling noise. A verdict is “tight” only if that falls fast enough too."
+    "Each T is a separate run, with a constant step size proportional to 1/√T. Leaving the initial weights then takes "
+    "about √T steps, which alone adds 1/√T to the run's average error. That can hide a small error that never goes "
+    "away. So we also fit the average over the second half, steps T/2 to T, where the error that remains comes mostly "
+    "from noisy updates. As an extra condition, we call the whole run “tight” only if this second half does not "
+    "fall clearly more slowly than 1/√T."
+)
+FIGURES = (
+    "The Greedy-GQ paper's Figures 1 to 4 find no significant difference between three variants of the algorithm: one "
+    "sample a step; mini-batches; and several updates of the auxiliary weights for each update of the main ones. It "
+    "does not give its initial weights, its softmax temperature or the distribution of its random features, so we "
+    "choose those. We compare the smallest ‖∇J‖² that each variant reaches."
 )
 KEY = (
     "A slope is that of log mean error on log T or log m, with a 95% interval over seeds. “tight”: consistent with the "
     "claimed rate, to within 0.1. “faster”: the bound holds and is loose here. “slower”: the error, or its mean over "
-    "the second half of each run, falls more slowly than claimed over this range. “inconclusive”: the fit's note says "
-    "what would settle it. A negative control is a run that must not be tight. The theorems are upper bounds and the "
-    "range is finite, so no verdict is a proof, and n seeds cannot see a failure rarer than about 3/n of runs. Bands "
-    "hold 90% of the seeds. A dashed line shows a claimed slope, at any height. “Predicted” curves are computed from "
-    "the update rule. α and β are step sizes."
+    "the second half of each run, falls more slowly than claimed over this range. “inconclusive”: the tables under "
+    "the experiment's figure say why, and what would settle it. We also run set-ups that break a theorem's "
+    "assumptions, as negative controls, to check that they are not tight. The theorems are upper bounds and the range "
+    "is finite, so no verdict is a proof. A problem that hits fewer than about 3/n of all runs, such as a rare "
+    "divergence, may appear in none of our n seeds. Bands hold 90% of the seeds. A dashed line shows a claimed "
+    "slope, at any height. “Predicted” curves are calculated from the algorithm's equations. α and β are step sizes."
 )
 HEADLINE, PAPERS, ERRATA, RELATED, OWN = SECTIONS = (
     "The two theorems, drawn",
@@ -92,7 +103,7 @@ def _page(write: "_Html | _Markdown", summary: dict) -> str:
         parts += [write.text(LEAD), write.picture(HEADLINE_FIGURE, "The rates in T and in m"), write.text(SECOND_HALF)]
     parts += [write.cards(found), write.text(_errata(entries), "The proofs")]
     if figure_table := figure_rows(summary):
-        parts += [write.heading("The papers' own figures"), write.table(figure_table)]
+        parts += [write.heading("The papers' own figures"), write.text(FIGURES), write.table(figure_table)]
     parts += [write.listing(title, some) for title, some in questions(summary).items()]
     parts += [write.text(_provenance(entries))]
     parts += [write.folded(KEY_TITLE, write.text(KEY))]
@@ -152,8 +163,8 @@ def _errata(entries: list[dict]) -> str:
 
 def _provenance(entries: list[dict]) -> str:
     profiles, devices = (", ".join(dict.fromkeys(entry[key] for entry in entries)) for key in ("profile", "device"))
-    advice = {"smoke": " It only checks that everything runs.", "quick": " The full one has longer runs."}
-    return f"Run on {devices}, with the {profiles} profile.{advice.get(profiles, '')}" if profiles else ""
+    advice = " It only checks that everything runs." if profiles == "smoke" else ""
+    return f"Run on {devices}, with the {profiles} profile.{advice}" if profiles else ""
 
 
 def _sized(png: bytes) -> str:
