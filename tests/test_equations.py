@@ -13,6 +13,7 @@ from ac_gq_jax import actor_critic as ac
 from ac_gq_jax import greedy_gq as gq
 from ac_gq_jax import mdp as mdps
 from ac_gq_jax.actor_critic.exact import next_mean
+from ac_gq_jax.actor_critic.kernel import first_kernel
 from ac_gq_jax.greedy_gq.equations import soft_value, soft_value_gradient
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -132,6 +133,19 @@ def test_wide_critics_approach_the_analytic_kernels(activation):
     measured = jax.lax.map(kernels, jax.random.split(jax.random.key(0), 200))
     for draws, exact in zip(measured, ac.infinite_width_kernels(inputs, depth=2, activation=activation), strict=True):
         assert_close(draws.mean(0), exact, atol=0.05 * exact.max())
+
+
+@pytest.mark.parametrize(("depth", "activation", "scaling"), [(1, "tanh", "ntk"), (3, "gelu", "printed")])
+def test_the_first_kernel_is_the_gram_matrix_of_the_gradients(depth, activation, scaling):
+    shape = {"width": 5, "max_width": 8, "depth": depth, "activation": activation, "scaling": scaling}
+
+    @jax.jit
+    def both(key):
+        critic = ac.make_critic(key, untidy(0).features[:2, :2], **shape)
+        gradients = [j.reshape(4, -1) for j in jax.jacrev(ac.q_table, 1)(critic, critic.initial)]
+        return first_kernel(critic), sum(j @ j.T for j in gradients)
+
+    assert_close(*both(jax.random.key(0)))
 
 
 @pytest.mark.slow

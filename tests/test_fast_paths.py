@@ -220,6 +220,17 @@ def test_the_width_gap_is_against_a_twin_with_the_same_first_table(sampling):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("depth", [1, 2])
+def test_the_curvature_gap_is_of_second_order_in_the_critics_step_and_the_width_gap_of_first(depth):
+    settings = {"widths": 16, "horizons": 20, "seeds": 8, "sampling": "mean", "dtype": "float64"}
+    result = ac_gq_jax.run("ac", depth=depth, beta=[0.001, 0.01], width_gap=True, **settings)
+    np.testing.assert_array_equal(result["delta_q_curvature_gap"], abs(result["delta_q"] - result["linear_delta_q"]))
+    for name, order in (("delta_q_gap", 1), ("delta_q_curvature_gap", 2)):
+        small, large = result[name].mean("seed").values.ravel()
+        assert np.log10(large / small) == pytest.approx(order, abs=0.1)
+
+
+@pytest.mark.slow
 def test_actor_critic_draws_from_a_chain_whose_halves_seldom_meet():
     inner = np.arange(20)
     outward = np.where(inner < 10, -1, 1)
