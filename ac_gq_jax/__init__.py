@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ac_gq_jax.runs.commands import predict, run
     from ac_gq_jax.search.counterexamples import falsify
     from ac_gq_jax.search.divergence import worst
+    from ac_gq_jax.search.maxima import maximise
     from ac_gq_jax.verdicts.judge import fit_rates, second_half
     from ac_gq_jax.verdicts.rates import Rate, fit_rate
 
@@ -56,6 +57,7 @@ __all__ = [
     "fit_rate",
     "fit_rates",
     "get_rule",
+    "maximise",
     "plot",
     "plot_rates",
     "predict",
@@ -91,6 +93,7 @@ _MODULES = {
     "fit_rate": "verdicts.rates",
     "fit_rates": "verdicts.judge",
     "get_rule": "algorithms",
+    "maximise": "search.maxima",
     "plot": "reproduction",
     "plot_rates": "report.plots",
     "predict": "runs.commands",

@@ -75,13 +75,23 @@ class Parser(argparse.ArgumentParser):
         for name, default in {"states": 3, "actions": 2, "features": features, "seed": 0}.items():
             self.add_argument(flag(name), type=int, default=default, metavar="N", help=f"(default: {default})")
         self.add_argument("--gamma", type=discount, default=gamma, help=f"a number, or LOW,HIGH (default: {gamma})")
-        self.add_argument("--out", metavar="FILE.npz", help="the witness; its graph is FILE.png")
+        self.add_argument("--out", metavar="FILE", help="the witness, as .npz, .md or .tex; its graph is a .png")
         self.add_argument("--force", action="store_true", help="overwrite those files")
         self.add_argument("--json", dest="as_json", action="store_true", help="print only JSON")
 
 
 def discount(text: str) -> float | tuple[float, ...]:
     return interval(text) if "," in text else float(text)
+
+
+def numbers(text: str) -> Any:
+    values = [int(one) if one.strip().isdigit() else float(one) for one in text.split(",")]
+    return values if "," in text else values[0]
+
+
+def keyword(text: str) -> tuple[str, Any]:
+    name, value = text.split("=")
+    return name.strip(), numbers(value)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -163,14 +173,23 @@ def _parser(words: Sequence[str]) -> Parser:
         one.add_argument("flags", nargs=argparse.REMAINDER, metavar="...")
     falsify = command("falsify", _falsify)
     falsify.add_argument("bound", metavar="FILE.py:NAME", help="a function of x that returns two sides")
-    falsify.add_search(features=1, gamma=0.9)
+    falsify.add_search(features=2, gamma=0.9)
+    maximise = command("maximise", _maximise, epilog="One flag may be a comma-separated list.")
+    maximise.add_argument("function", metavar="FILE.py:NAME", help="a function of x that returns one number")
+    for name, default in {"states": 3, "actions": 2, "features": 2, "gamma": 0.9, "seed": 0}.items():
+        maximise.add_argument(flag(name), type=numbers, default=default, metavar="N", help=f"(default: {default})")
+    maximise.add_argument(
+        "--set", dest="keywords", type=keyword, action="append", metavar="NAME=N", help="a keyword of the function"
+    )
+    maximise.add_argument("--out", metavar="FILE.nc", help="the values and their witnesses")
+    maximise.add_argument("--force", action="store_true", help="overwrite that file")
     claims = command("claims", _claims)
     claims.add_argument("ids", nargs="*", metavar="ID", help="such as gq.lemma-2 (default: all)")
     claims.add_settings(worded(CLAIMS, FALLBACKS))
     mdp = command("mdp", _mdp)
     mdp.add_argument("source", metavar="SPEC", help="garnet:S,A,B, frozen-lake, gym:ID, a .npz or a .csv")
     mdp.add_settings({name: one for name, one in worded(ONE_MDP, FALLBACKS).items() if name != "mdp"})
-    for one in (rules, claims, mdp):
+    for one in (rules, claims, mdp, maximise):
         one.add_argument("--json", dest="as_json", action="store_true", help="print only JSON")
     return parser
 
@@ -315,6 +334,25 @@ def _falsify(bound: str, out: str | None, force: bool, as_json: bool, **sizes: A
     _report_search(lambda: falsify(function, **sizes), out, force, as_json)
 
 
+def _maximise(function: str, keywords: list | None, out: str | None, force: bool, as_json: bool, **sizes: Any) -> None:
+    """Search small MDPs for the worst case of a quantity, and fit its exponent."""
+    use_machine()
+    from ac_gq_jax.search.finding import plain
+    from ac_gq_jax.search.maxima import describe, maximise
+    from ac_gq_jax.store.files import atomically, check_writable
+
+    if out is not None:
+        check_writable(Path(out))
+        if Path(out).exists() and not force:
+            raise InputError(f"{out} exists. Choose another --out, or pass --force.")
+    result = maximise(load_function(function), **sizes | dict(keywords or ()))
+    arrays = {name: variable.values for name, variable in result.variables.items()}
+    print(json.dumps(plain(result.attrs | arrays), indent=1) if as_json else describe(result))
+    if out is not None:
+        with atomically(Path(out)) as temporary:
+            result.to_netcdf(temporary, engine="scipy")
+
+
 def _worst(algorithm: str, flags: list[str]) -> None:
     """Search small MDPs for one on which a rule diverges."""
     use_machine()
@@ -340,8 +378,8 @@ def _report_search(search: Callable[[], Any], out: str | None, force: bool, as_j
     from ac_gq_jax.store.ownership import refuse_foreign
 
     if out is not None:
-        if (path := Path(out)).suffix != ".npz":
-            raise InputError(f"--out must end in .npz, and is {out!r}.")
+        if (path := Path(out)).suffix not in (".npz", ".md", ".tex"):
+            raise InputError(f"--out must end in .npz, .md or .tex, and is {out!r}.")
         check_writable(path)
         refuse_foreign([path, path.with_suffix(".png")], force)
     found = search()

@@ -69,6 +69,7 @@ def test_the_search_refutes_just_the_claims_that_have_errata(results):
     assert refuted == {id for id, claim in LEDGER.items() if claim.errata}
     for id in refuted:
         assert results[id]["left"] > results[id]["right"]
+        assert results[id]["proof"]["left"] > results[id]["proof"]["right"]
         assert results[id]["corrected"]["verdict"] == "holds"
         assert results[id]["corrected"]["instances"] >= 200
 
@@ -105,6 +106,13 @@ def test_climbing_finds_what_random_instances_miss(results):
 def test_breaking_an_identity_flips_the_verdict():
     broken = altered(preliminaries.lemma_c_2, lambda sides: sides._replace(right=sides.right * (1 + 1e-6)))
     assert [result["verdict"] for result in verdicts(preliminaries.lemma_c_2, broken)] == ["holds", "refuted"]
+
+
+def test_rounding_refutes_no_claim():
+    [magnified] = verdicts(
+        altered(analysis.lemma_g_1, lambda sides: Sides(1e20 * abs(jnp.sqrt(sides.left) ** 2 - sides.left), 0.0))
+    )
+    assert magnified["verdict"] == "undecided" and "rounding" in magnified["reason"]
 
 
 def test_a_claim_that_was_never_tried_does_not_hold():

@@ -64,6 +64,14 @@ def test_on_policy_td_is_stable():
 
 
 @pytest.mark.slow
+def test_the_size_of_the_users_step_changes_nothing():
+    usual, small = (worst("td", states=1, alpha=alpha, **SHORT) for alpha in (1, 0.001))
+    assert small.diverges and small.growth == usual.growth
+    large = worst("td", on_policy=True, trace=0.9, alpha=1.0, alpha_power=0, **SHORT)
+    assert not large.diverges and large.growth < 1e-3
+
+
+@pytest.mark.slow
 def test_linear_q_learning_diverges():
     assert worst("q-learning", **SHORT).diverges
 

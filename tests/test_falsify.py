@@ -3,6 +3,7 @@
 import json
 import runpy
 from dataclasses import replace
+from fractions import Fraction
 from xml.etree import ElementTree
 
 import jax
@@ -74,7 +75,7 @@ def test_a_witness_is_small_and_simple_and_fails_in_numpy(one_factor):
 def test_a_finding_is_printed_stored_and_drawn(one_factor, tmp_path):
     lines = [line.split() for line in str(one_factor).splitlines()]
     at = lines.index(["other", "s′0", "s′1"])
-    assert lines[at + 3] == ["s1", "a0", *(f"{chance:g}" for chance in one_factor.witness["other"][1, 0])]
+    assert [float(Fraction(cell)) for cell in lines[at + 3][2:]] == list(one_factor.witness["other"][1, 0])
     assert json.loads(json.dumps(one_factor.as_dict(), allow_nan=False))["witness"]["gamma"] == 0.9
     one_factor.save(tmp_path / "found.npz")
     np.testing.assert_equal(dict(np.load(tmp_path / "found.npz")), one_factor.witness)
@@ -83,12 +84,12 @@ def test_a_finding_is_printed_stored_and_drawn(one_factor, tmp_path):
 
 
 def test_a_notebook_gets_tables_with_the_text_escaped(one_factor):
-    witness = one_factor.witness | {"<i>": np.array(0.25)}
-    page = replace(one_factor, name="<lambda>", witness=witness, searched=("pi", "<i>"))._repr_html_()
+    printed = {"pi": one_factor.printed["pi"], "<i>": np.array("1/4")}
+    page = replace(one_factor, name="<lambda>", printed=printed)._repr_html_()
     root = ElementTree.fromstring(f"<div>{page}</div>")
     policy, scalar = ([[cell.text for cell in row] for row in table] for table in root.iter("table"))
-    assert root.find("p/b").text == "<lambda>: refuted" and scalar == [["<i>", "0.25"]]
-    np.testing.assert_allclose(np.array(policy)[1:, 1:].astype(float), witness["pi"])
+    assert root.find("p/b").text == "<lambda>: refuted" and scalar == [["<i>", "1/4"]]
+    assert [row[1:] for row in policy[1:]] == printed["pi"].tolist()
 
 
 def test_a_jaxlib_without_one_option_keeps_the_others(monkeypatch):

@@ -11,7 +11,7 @@ from ac_gq_jax.report.answers import FULL_ONLY, answers, questions
 from ac_gq_jax.report.pages import write_pages
 from ac_gq_jax.report.plots import save_figure, sweep_figure
 from ac_gq_jax.report.tables import aligned, rate_rows, write_latex
-from ac_gq_jax.report.tex import escaped
+from ac_gq_jax.store.tex import escaped
 from ac_gq_jax.verdicts.rates import Rates
 
 

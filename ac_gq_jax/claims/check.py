@@ -12,6 +12,7 @@ import numpy as np
 from ac_gq_jax.claims.claim import Claim, Family, Result
 from ac_gq_jax.claims.families import Target, Worst, search_family
 from ac_gq_jax.claims.ledger import LEDGER
+from ac_gq_jax.claims.proofs import prove
 from ac_gq_jax.claims.scenario import Scenario, scenarios
 from ac_gq_jax.claims.status import status
 from ac_gq_jax.errors import InputError
@@ -89,16 +90,15 @@ def judge(claim: Claim, found: Found) -> Result:
     """Return the verdict on an identity or an inequality, and on its correction."""
 
     def verdict(corrected: bool) -> Result:
-        return _verdict(
-            [part for family, compare in claim.checks for part in found[family][Target(compare, corrected)]]
-        )
+        parts = [part for family, compare in claim.checks for part in found[family][Target(compare, corrected)]]
+        return _verdict(claim, parts)
 
     searched = "; ".join(dict.fromkeys(check.family.name for check in claim.checks))
     result = verdict(False) | {"checked_on": f"random instances: {searched}"}
     return result | ({"corrected": {"statement": claim.correction, **verdict(True)}} if claim.correction else {})
 
 
-def _verdict(parts: list[Worst]) -> Result:
+def _verdict(claim: Claim, parts: list[Worst]) -> Result:
     worst = max(parts, key=lambda part: part.ratio)
     measure = "worst_error" if worst.family.identities else "worst_ratio"
     names = dict.fromkeys(part.part for part in parts)
@@ -109,7 +109,7 @@ def _verdict(parts: list[Worst]) -> Result:
     result["parts"] = {name: max(part.ratio for part in parts if part.part == name) for name in names}
     if worst.violated:
         sides = {"part": worst.part, "left": worst.left, "right": worst.right, "instance": worst.instance}
-        return result | {"verdict": "refuted", **sides}
+        return result | sides | prove(claim, worst)
     if undefined := sum(part.undefined for part in parts):
         return result | {"verdict": "not-checked", "reason": f"a side was not finite on {undefined} instances"}
     if empty := [name for name, count in counts.items() if not count]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -37,17 +37,20 @@ class Worst:
         random_ratio: the same before any climbing.
         instances: how many met the hypotheses.
         undefined: how many more met them, but gave a side that is not finite.
+        draw: the unknowns from which the family made `instance`.
     """
 
     part: str
     family: Family
+    target: Target
     ratio: float = -math.inf
     random_ratio: float = -math.inf
     left: float = math.nan
     right: float = math.nan
     instances: int = 0
     undefined: int = 0
-    instance: Instance | None = None
+    instance: Instance = field(default_factory=dict)
+    draw: Instance = field(default_factory=dict)
 
     @property
     def violated(self) -> bool:
@@ -76,8 +79,7 @@ def search_family(family: Family, targets: Sequence[Target], seed: int = 0) -> d
             search.run(record.unsettled)
     for worst, drawn in zip(record.worst, search.drawn, strict=True):
         worst.random_ratio = float(drawn)
-    owned = list(zip(record.owners, record.worst, strict=True))
-    return {target: [worst for owner, worst in owned if owner == target] for target in targets}
+    return {target: [worst for worst in record.worst if worst.target == target] for target in targets}
 
 
 class _Record:
@@ -85,8 +87,7 @@ class _Record:
 
     def __init__(self, family: Family, targets: Sequence[Target]) -> None:
         self.family, self.targets = family, targets
-        self.owners: list[Target] = []  # these three are laid out when the program is traced
-        self.worst: list[Worst] = []
+        self.worst: list[Worst] = []  # these two are laid out when the program is traced
         self.edges = [0]  # of each part's entries, among all the sides
         sides = jax.jit(self._sides)
         jaxpr = sides.trace(np.zeros(dimension(family.ranges))).jaxpr.jaxpr
@@ -94,18 +95,17 @@ class _Record:
         if family.effort.climbers < len(self.worst) and not family.identities:
             raise ValueError(f"{family.name}: {family.effort.climbers} climbers cannot serve {len(self.worst)} parts.")
 
-    def _sides(self, point: Array) -> tuple[Sides, Instance]:
-        instance = self.family.instance(decode(self.family.ranges, point))
+    def _sides(self, point: Array) -> tuple[Sides, Instance, Instance]:
+        instance = self.family.instance(draw := decode(self.family.ranges, point))
         every = zip(self.targets, evaluate(self.family, self.targets, instance), strict=True)
         found = [(target, name, sides) for target, parts in every for name, sides in parts.items()]
-        self.owners = [target for target, _, _ in found]
-        self.worst = [Worst(name, self.family) for _, name, _ in found]
+        self.worst = [Worst(name, self.family, target) for target, name, _ in found]
         self.edges = np.cumsum([0, *(np.size(sides.left) for _, _, sides in found)]).tolist()
-        return Sides(*map(jnp.concatenate, zip(*(sides for _, _, sides in found), strict=True))), instance
+        return Sides(*map(jnp.concatenate, zip(*(sides for _, _, sides in found), strict=True))), instance, draw
 
     def heights(self, points: NDArray) -> NDArray:
         """Return each part's worst ratio at these points, and keep the record."""
-        (left, right, when), instances = self.program(points)
+        (left, right, when), instances, draws = self.program(points)
         with np.errstate(all="ignore"):
             ratios = (relative_error if self.family.identities else ratio)(left, right)
         valid = when & np.isfinite(ratios)
@@ -120,6 +120,7 @@ class _Record:
                 at = lane, firsts[part] + counted[lane, firsts[part] : self.edges[part + 1]].argmax()
                 worst.ratio, worst.left, worst.right = float(counted[at]), float(left[at]), float(right[at])
                 worst.instance = {name: np.array(values[lane]) for name, values in instances.items()}
+                worst.draw = {name: np.array(values[lane]) for name, values in draws.items()}
         return heights
 
     def unsettled(self, search: Search) -> NDArray:

@@ -103,6 +103,9 @@ def _entry(result: Result, detailed: bool) -> list[str]:
     where = result.get("checked_on", "")
     fields = {"claim": result["statement"], "on": where if detailed else where.partition(": ")[0]}
     fields["found"] = evidence(result) + ", its left and right sides" * (detailed and "left" in result)
+    if proof := result.get("proof"):
+        where = f", on {_listed(proof['instance'])}" if detailed else ""
+        fields["proved"] = f"{number(proof['left'])} > {number(proof['right'])}, in {proof['kind']} arithmetic{where}"
     if result.get("constants") and "reason" in result:
         fields["constants"] = _listed(result["constants"])
     if fix := result.get("corrected"):

@@ -1,12 +1,12 @@
 """Exact answers for a finite MDP, by S×S linear algebra.
 
 The functions of a policy are pure JAX. They solve concrete inputs in float64, and traced ones in the precision of the
-caller's JAX mode. `optimal_values` and `mixing` are NumPy, in float64. Values stop at terminal states.
+caller's JAX mode. `optimal_values` is NumPy, in float64. Values stop at terminal states.
 """
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, cast
+from typing import cast
 
 import chex
 import jax
@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.mdp.chain import closed_classes, period
 from ac_gq_jax.mdp.episodes import first_states
 from ac_gq_jax.mdp.model import MDP, check_gamma
 from ac_gq_jax.mdp.precision import RAREST, TOLERANCE, has_tracer, in_float64, widen
@@ -28,7 +27,6 @@ Table = Float[Array, "states actions"]
 TIE = 1e-13  # relative
 LONGEST = TOLERANCE["float64"] / np.finfo(float).eps  # a value's rounding grows with the steps that it sums
 MOST_POLICIES = 200  # that policy iteration evaluates. A few are usual
-MOST_SQUARINGS = 64  # of a chain, in search of its mixing time
 
 
 def expected_reward(mdp: MDP) -> Table:
@@ -134,6 +132,27 @@ def q_values(mdp: MDP, policy: Table, gamma: ArrayLike) -> Table:
     return expected_reward(mdp) + gamma * future
 
 
+@in_float64
+def advantage(mdp: MDP, policy: Table, gamma: ArrayLike) -> Table:
+    """Return A = Q − V of a policy. It is 0 for unavailable actions."""
+    q = q_values(mdp, policy, gamma)
+    return jnp.where(mdp.available, q - jnp.sum(policy * q, -1, keepdims=True), 0)
+
+
+@in_float64
+def gain(mdp: MDP, policy: Table) -> Array:
+    """Return a policy's long-run reward for each transition. Episodes follow one another, as in `stationary_law`."""
+    return jnp.sum(stationary_law(mdp, policy) * expected_reward(mdp))
+
+
+@in_float64
+def bias(mdp: MDP, policy: Table) -> Float[Array, " states"]:
+    """Return the h that solves h = r − gain + Ph, and has the mean 0 under the stationary distribution."""
+    excess = jnp.where(mdp.terminal, 0, jnp.sum(policy * expected_reward(mdp), -1) - gain(mdp, policy))
+    chain = jnp.where(mdp.terminal[:, None], first_states(mdp), state_chain(mdp, policy))
+    return jnp.linalg.solve(jnp.eye(mdp.states) - chain + stationary_law(mdp, policy).sum(-1), excess)
+
+
 def optimal_values(mdp: MDP, gamma: float, *, floor: float = 0.0) -> NDArray:
     """Return V*, by policy iteration, among policies that spread `floor` evenly over the available actions.
 
@@ -181,45 +200,3 @@ def _surely_better(mdp: MDP, choice: NDArray, q: NDArray, doubt: NDArray) -> NDA
     """Return each state's best action if it beats the chosen one by more than their doubts, and else the chosen one."""
     surely = np.where(mdp.available, q - doubt, -np.inf)
     return np.where(surely.max(-1) > (q + doubt)[np.arange(mdp.states), choice], surely.argmax(-1), choice)
-
-
-class Mixing(NamedTuple):
-    """How fast a chain forgets its start.
-
-    Attributes:
-        rate: the second largest modulus of an eigenvalue. It is 1 if the chain never mixes.
-        time: the first t at which every start is within 1/4 of the stationary law in total variation, or infinity
-            if there is none up to 2⁶⁴.
-    """
-
-    rate: float
-    time: float
-
-
-def mixing(mdp: MDP, policy: NDArray) -> Mixing:
-    """Return the mixing of the states under a policy (Greedy-GQ Assumption 4, actor-critic Assumption 2.8)."""
-    chain = np.einsum("sa,sat->st", *widen((policy, mdp.transition)))
-    classes = closed_classes(chain > 0)
-    if len(classes) > 1 or period(chain > 0, classes[0]) > 1:
-        return Mixing(1.0, np.inf)
-    law = host_law(chain)
-    # A chain that drifts has eigenvalues that rounding moves far. This scaling makes a reversible one symmetric.
-    root = np.sqrt(np.maximum(law, law[classes[0]].min()))
-    moduli = np.sort(np.abs(np.linalg.eigvals(root[:, None] * chain / root)))
-    rate = min(float(moduli[-2]), 1.0) if mdp.states > 1 else 0.0
-
-    def mixed(power: NDArray) -> bool:
-        return bool(np.abs(power - law).sum(-1).max() / 2 <= 0.25)
-
-    # The distance never grows, so square until mixed and then bisect.
-    squares = [chain]
-    while not mixed(squares[-1]):
-        if len(squares) > MOST_SQUARINGS:
-            return Mixing(rate, np.inf)
-        square = squares[-1] @ squares[-1]
-        squares.append(square / square.sum(-1, keepdims=True))  # or the sums' rounding would double each time
-    time, power = 0, np.eye(mdp.states)
-    for exponent in reversed(range(len(squares))):
-        if not mixed(longer := power @ squares[exponent]):
-            time, power = time + 2**exponent, longer
-    return Mixing(rate, float(time + 1) if mdp.states > 1 else 0.0)

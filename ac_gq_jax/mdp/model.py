@@ -54,6 +54,19 @@ class MDP:
     theta0: Any = None
     random_rewards: Any = None
 
+    def __post_init__(self) -> None:
+        """Read what `dataclasses.replace` puts in as `make_mdp` would. Broadcasting would give it another meaning."""
+        shape, reward, features = (getattr(one, "shape", None) for one in (self.transition, self.reward, self.features))
+        if shape is None or len(shape) != 3:  # a stack of MDPs, or a tree of something else
+            return
+        if reward is not None and len(reward) < 3:
+            if reward != shape[: len(reward)]:
+                raise InputError(f"reward must have shape {shape[:1]}, {shape[:2]} or {shape}, but has {reward}.")
+            by_move = self.reward.reshape(reward + (1,) * (3 - len(reward))) + np.zeros(shape, self.reward.dtype)
+            object.__setattr__(self, "reward", by_move)
+        if features is not None and len(features) == 2 and features[0] == shape[0]:
+            object.__setattr__(self, "features", self.features[:, None].repeat(shape[1], 1))
+
     @property
     def states(self) -> int:
         return int(self.available.shape[-2])

@@ -18,6 +18,9 @@ RAREST = 1e-300  # stands for any positive probability below it, which would soo
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+# True while a function is traced to be run in exact arithmetic. As a context of JAX's, it is part of `jit`'s keys.
+without_rounding = jax.make_user_context(default_value=False)
+
 
 def has_tracer(*trees: PyTree) -> bool:
     """Say whether any array is traced, as under `jit`, `vmap` or `grad`."""
@@ -72,6 +75,19 @@ def compiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
             return widen(concrete(*widen(args), **widen(kwargs)))
 
     return call
+
+
+def defined_as(plain: Callable[..., Result]) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+    """Give a solver its textbook form, for exact arithmetic. Its care over rounding would only be in the way there."""
+
+    def decorate(solver: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        @wraps(solver)
+        def solve(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            return (plain if without_rounding.value and has_tracer(args, kwargs) else solver)(*args, **kwargs)
+
+        return solve
+
+    return decorate
 
 
 def if_accurate(value: Array, error: Array, refusal: str) -> Array:

@@ -14,7 +14,7 @@ from jax.lax import stop_gradient
 from jax.scipy.linalg import qr, solve_triangular
 from jaxtyping import Array, Bool, Float
 
-from ac_gq_jax.mdp.precision import RAREST, compiled, if_accurate
+from ac_gq_jax.mdp.precision import RAREST, compiled, defined_as, if_accurate
 
 Rows = Float[Array, "pairs features"]
 Columns = Float[Array, "features pairs"]
@@ -71,6 +71,36 @@ def least_squares(features: Array, weights: Array) -> tuple[Columns, Columns]:
     return basis.coordinates, if_accurate(inverse.shortest @ basis.coordinates, inverse.error, NEARLY_DEPENDENT)
 
 
+def orthogonal(rows: Rows, weights: Weights) -> tuple[Columns, Float[Array, " features"]]:
+    """Return Gram and Schmidt's basis under D, as rows that are not normalised, and their squared norms."""
+    basis, squares = list[Array](), list[Array]()
+    for vector in rows.T:
+        for earlier, square in zip(basis, squares, strict=True):
+            vector -= earlier * (weights * earlier @ vector) / _nonzero(square)
+        basis.append(vector)
+        squares.append(weights * vector @ vector)
+    return jnp.stack(basis), jnp.stack(squares)
+
+
+def shortest_solutions(a: Square, kept: Mask) -> Square:
+    """Return Aᵀ(AAᵀ)⁻¹, for an A that is 0 but for its kept rows. It is undefined if those are dependent."""
+    return a.T @ jnp.linalg.inv(a @ a.T + jnp.diag(~kept))
+
+
+def _plain_basis(features: Array, weights: Array) -> Basis:
+    rows, weights = features.reshape(weights.size, -1), weights.reshape(-1)
+    basis, squares = orthogonal(rows, weights)
+    coordinates = basis * weights / jnp.sqrt(_nonzero(squares))[:, None]
+    return Basis(rows, coordinates, squares > 0, jnp.ones_like(squares), jnp.zeros(()))
+
+
+def _plain_inverse(basis: Basis, x: Array) -> Inverse:
+    a = basis.coordinates @ x.reshape(basis.features.shape)
+    shortest = shortest_solutions(a, basis.kept)
+    return Inverse(a, shortest, shortest @ a, jnp.zeros(()))
+
+
+@defined_as(_plain_basis)
 @compiled
 def make_basis(features: Float[Array, "*pairs features"], weights: Float[Array, "*pairs"]) -> Basis:
     """Return a basis of the features on the pairs of positive weight."""
@@ -90,6 +120,7 @@ def make_basis(features: Float[Array, "*pairs features"], weights: Float[Array, 
     return Basis(rows, coordinates, kept, units, stop_gradient(jnp.maximum(doubt, spread)))
 
 
+@defined_as(_plain_inverse)
 @compiled
 def invert(basis: Basis, x: Float[Array, "*pairs features"]) -> Inverse:
     """Solve the projected equations for X = Φ, which fits by least squares, or for X = Φ less some other term."""

@@ -16,8 +16,9 @@ from ac_gq_jax.mdp.continuing import (
     reached_part,
     reached_states,
 )
-from ac_gq_jax.mdp.exact import mixing, optimal_values
+from ac_gq_jax.mdp.exact import optimal_values
 from ac_gq_jax.mdp.ids import action_ids, counted, listing, select, state_ids
+from ac_gq_jax.mdp.mixing_time import mixing
 from ac_gq_jax.mdp.model import MDP, ROUNDING
 from ac_gq_jax.mdp.outcomes import largest_reward, possible_rewards
 from ac_gq_jax.mdp.precision import RAREST

@@ -20,8 +20,8 @@ from ac_gq_jax.mdp.exact import (
     state_values,
 )
 from ac_gq_jax.mdp.model import MDP
-from ac_gq_jax.mdp.precision import compiled, has_tracer, if_accurate, in_float64
-from ac_gq_jax.mdp.span import Square, accurate_basis, invert
+from ac_gq_jax.mdp.precision import compiled, defined_as, has_tracer, if_accurate, in_float64
+from ac_gq_jax.mdp.span import Square, accurate_basis, invert, orthogonal, shortest_solutions
 
 SINGULAR = (
     "TD has no unique fixed point on this MDP: its matrix A is singular on the features, or too nearly so for float64. "
@@ -151,4 +151,61 @@ def td_fixed_point(mdp: MDP, gamma: ArrayLike, *, trace: ArrayLike = 0.0, law: T
     law = sampled_law(mdp) if law is None else law
     if not has_tracer(mdp, law) and not (np.asarray(law) * live_pairs(mdp)).any():
         raise InputError("The law has no weight outside terminal states. Pass another law, or give another start.")
+    return _fixed_point(mdp, gamma, trace, law)
+
+
+def _plain_fixed_point(mdp: MDP, gamma: ArrayLike, trace: ArrayLike, law: Table) -> Array:
+    """The basis is not normalised, so fractions give fractions."""
+    shares, (x, y) = learning_shares(mdp, law).reshape(-1), td_errors(mdp, gamma, trace)
+    basis, squares = orthogonal(mdp.features.reshape(len(shares), -1), shares)
+    a, b = basis * shares @ x.reshape(len(shares), -1), basis * shares @ y.reshape(-1)
+    return shortest_solutions(a, squares > 0) @ b
+
+
+@defined_as(_plain_fixed_point)
+def _fixed_point(mdp: MDP, gamma: ArrayLike, trace: ArrayLike, law: Table) -> Array:
     return solve_td(mdp, gamma, trace, law).fixed_point
+
+
+class TDSystem(NamedTuple):
+    """Linear TD(0) in the symbols of its theorems. Its mean update is b − Aθ.
+
+    Attributes:
+        A, b, C: E[φ(φ − γφ′)ᵀ], E[rφ] and E[φφᵀ].
+        theta: θ*, from `td_fixed_point`.
+        omega: ω, the least eigenvalue of C.
+        sigma_sq: σ², the mean of ‖δφ‖² at θ*, for the samples of the rule `td`.
+    """
+
+    A: Square
+    b: Float[Array, " features"]
+    C: Square
+    theta: Float[Array, " features"]
+    omega: Array
+    sigma_sq: Array
+
+
+@in_float64
+def td_system(mdp: MDP, gamma: ArrayLike, *, law: Table | None = None) -> TDSystem:
+    """Return TD(0)'s matrices and constants. The policy and `law` are as in `td_fixed_point`."""
+    law = sampled_law(mdp) if law is None else law
+    theta = td_fixed_point(mdp, gamma, law=law)
+    shares, phi, (x, y) = learning_shares(mdp, law), mdp.features, td_errors(mdp, gamma, 0.0)
+    a, c = (jnp.einsum("sa,sai,saj->ij", shares, phi, right) for right in (x, phi))
+    visits = visit_shares(mdp, law)
+    ratios = shares / jnp.where(visits > 0, visits, 1)  # ρ, which is 1 for action values
+    noise = jnp.sum(shares * ratios * (phi**2).sum(-1) * _mean_square_td_error(mdp, gamma, theta))
+    return TDSystem(a, jnp.einsum("sa,sai->i", shares * y, phi), c, theta, jnp.linalg.eigvalsh(c)[0], noise)
+
+
+def _mean_square_td_error(mdp: MDP, gamma: ArrayLike, theta: Array) -> Table:
+    """Return E[δ²] by pair. The next action is sampled on-policy, and averaged under a target policy."""
+    q, policy = (mdp.features @ theta) * live_pairs(mdp), evaluated_policy(mdp)
+    values = jnp.sum(policy * q, -1)
+    squares = (mdp.reward + gamma * values - q[..., None]) ** 2
+    if mdp.target is None:
+        squares += gamma**2 * jnp.sum(policy * (q - values[:, None]) ** 2, -1)
+    if mdp.random_rewards is not None:
+        move, (chance, paid) = tuple(mdp.random_rewards[:, :3].T.astype(int)), mdp.random_rewards[:, 3:].T
+        squares = jnp.asarray(squares).at[move].add(chance * (paid - jnp.asarray(mdp.reward)[move]) ** 2)
+    return jnp.sum(mdp.transition * squares, -1)

@@ -7,9 +7,9 @@ import numpy as np
 
 from ac_gq_jax.report.answers import slopes, tally
 from ac_gq_jax.report.plots import signed
-from ac_gq_jax.report.tex import escaped
 from ac_gq_jax.store.files import atomically
 from ac_gq_jax.store.ownership import TEX_MARK
+from ac_gq_jax.store.tex import escaped
 from ac_gq_jax.verdicts.rates import Rate
 
 Row = dict[str, str]

@@ -72,6 +72,7 @@ class Search:
         drawn: the greatest height of each goal among the first random points.
         peaks: for each goal in turn, the highest point seen.
         found: the peaks, and where the climbers of every round ended.
+        cut_short: whether a round ran out of time.
     """
 
     def __init__(self, heights: Heights, size: int, effort: Effort, seed: int) -> None:
@@ -80,7 +81,7 @@ class Search:
         self._began = time.process_time()  # after compilation
         self._random = join(self.peaks, self._draw(effort.draws - 1)) if effort.draws > 1 else self.peaks
         self.peaks = self.found = self._random.pick(self._random.heights.argmax(0))
-        self.drawn = self.peaks.heights.diagonal()
+        self.drawn, self.cut_short = self.peaks.heights.diagonal(), False
 
     def run(self, unsettled: Callable[["Search"], NDArray] | None = None) -> "Search":
         """Climb. Before each round, `unsettled` may name the goals that still need it, and none ends the search."""
@@ -92,6 +93,15 @@ class Search:
             ends = self._climb(self._starts(goals, done), goals, (done + 1) / self.effort.rounds)
             self.found = join(self.found, ends, self.peaks)
         return self
+
+    def forget(self, goal: int, above: float) -> None:
+        """Take it that the points seen so far above this height do not count, so that no climber sets out from them."""
+
+        def lowered(points: Points) -> Points:
+            return Points(points.at, np.where(points.heights[:, [goal]] > above, -np.inf, points.heights))
+
+        self._random, self.found = lowered(self._random), lowered(self.found)
+        self.peaks = self.found.pick(self.found.heights.argmax(0))
 
     def _visit(self, points: NDArray) -> Points:
         visited = Points(points, self._heights(points))
@@ -127,6 +137,7 @@ class Search:
             trail = trail + 0.15 * (points - trail)
             points, heights = np.where(moves, children[rows, best], points), np.where(moves, tried[rows, best], heights)
             if time.process_time() - self._began > share_of_time * self.effort.seconds:
+                self.cut_short = True
                 break
         return Points(points, heights)
 

@@ -1,37 +1,26 @@
-"""The hunt for an MDP that breaks anyone's inequality. `docs/falsify.md` is the guide."""
+"""`falsify`: the search for an MDP that breaks anyone's inequality. `docs/falsify.md` is the guide."""
 
-import math
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.jax_tools.runtime import on_host
-from ac_gq_jax.search.climber import Effort, Search, join
-from ac_gq_jax.search.finding import Finding
+from ac_gq_jax.search.arithmetic.arrays import each
+from ac_gq_jax.search.climber import Effort
+from ac_gq_jax.search.finding import Finding, counted
+from ac_gq_jax.search.hunt import Hunt, as_batch
 from ac_gq_jax.search.inequality import Inequality, Sizes, name_of
+from ac_gq_jax.search.proof import written
+from ac_gq_jax.search.prover import Examined
 from ac_gq_jax.search.ranges import Instance
-from ac_gq_jax.search.rounding import simplify
-from ac_gq_jax.search.sides import RELATIVE, ratio
-from ac_gq_jax.search.trial import Trial, declared_ranges
+from ac_gq_jax.search.sides import ratio
+from ac_gq_jax.search.trial import Trial, outline
 
 EFFORT = Effort(climbers=128, brood=8, draws=32, rounds=10, steps=150, seconds=25)
-SHORTLIST = 64  # of each goal's best points, which are checked again
 MOST_ENTRIES = 4096  # of a kernel
-
-
-class Candidate(NamedTuple):
-    """The worst instance of one size that stood up to being checked again. `ratio` allows for rounding."""
-
-    trial: Trial
-    values: Instance
-    ratio: float
-
-    @property
-    def fails(self) -> bool:
-        return self.ratio > 1 + RELATIVE
 
 
 def falsify(
@@ -39,107 +28,140 @@ def falsify(
     *,
     states: int = 3,
     actions: int = 2,
-    features: int = 1,
+    features: int = 2,
     gamma: float | tuple[float, float] = 0.9,
     seed: int = 0,
 ) -> Finding:
-    """Search small MDPs for one on which `bound` fails.
+    """Search small MDPs for one on which `bound` fails, and prove that it does.
 
     `bound(x)` returns `left, right`, and claims that left ≤ right. A third value says when its hypotheses hold.
     `gamma=(low, high)` searches the discount too. A refutation comes with as few states and digits as will do.
 
-    >>> falsify(lambda x: (x.reward.sum(), 1.0), states=1).verdict  # two rewards in [0, 1]
-    'refuted'
+    >>> finding = falsify(lambda x: (x.reward.sum(), 1.0), states=1)  # two rewards in [0, 1]
+    >>> finding.verdict, finding.proof
+    ('refuted', 'exact')
     """
     if not callable(bound):
         raise InputError(f"A bound must be a function of x that returns two sides, but is a {type(bound).__name__}.")
     sizes, seed = checked_sizes(states, actions, features, gamma), whole("seed", seed, 0)
     with on_host():
-        first = found = worst_instance(Trial(bound, sizes, EFFORT.batch, seed), EFFORT, seed)
-        if found.fails:
-            found = rounded(fewest_states(found, EFFORT, seed))
-        return _finding(found, first)
+        first = Hunt(Trial(bound, sizes, EFFORT.batch, seed), EFFORT, seed)
+        if first.refutation:
+            return _refuted(first, _fewest_states(first, seed))
+        if first.undecided:
+            found = first.simplest(first.undecided).values
+            return _unproved(first, found, "undecided", str(first.undecided.judgement.obstacle))
+        require_instances(first.trial)
+        if (nearest := first.nearest()) is None:
+            raise InputError(
+                f"In floating point, {name_of(bound)} failed wherever its hypotheses held, and exact arithmetic "
+                "confirmed no failure. Write it in a form that loses fewer digits, or add a tolerance on the right."
+            )
+        return _unproved(first, nearest, "holds")
 
 
-def worst_instance(trial: Trial, effort: Effort, seed: int) -> Candidate:
-    """Search one size. After a refutation there is one more round, to make it plain."""
-    refuted = []
-
-    def unsettled(search: Search) -> NDArray:
-        refuted.append(search.peaks.heights[0, 0] > 1 + RELATIVE and _confirmed(trial, search).fails)
-        return np.array([] if sum(refuted) > 1 else [0, 0, 1, 0], int)  # most climb the ratio
-
-    return _confirmed(trial, Search(trial.heights, trial.size, effort, seed).run(unsettled))
-
-
-def _confirmed(trial: Trial, search: Search) -> Candidate:
-    # Peaks may be flukes of rounding, so the shortlist also has points from all the way down.
-    found = search.found
-    spread = found.pick(np.linspace(0, len(found.at) - 1, SHORTLIST).astype(int))
-    values = trial.values(join(found.best(0, SHORTLIST), found.best(1, SHORTLIST), spread).at)
-    ratios = trial.check(values).ratio
-    return Candidate(trial, {name: value[ratios.argmax()] for name, value in values.items()}, float(ratios.max()))
-
-
-def fewest_states(found: Candidate, effort: Effort, seed: int) -> Candidate:
-    """Return a refutation with as few states as a shorter search can manage."""
-    bound, sizes = found.trial.bound, found.trial.sizes
-    if not _takes(bound, sizes._replace(states=sizes.states + 1)):
-        return found  # its size is written into it, and one state would broadcast into another statement
-    fewer = [count for count in range(1, sizes.states) if count <= 4 or count.bit_count() == 1]
-    shorter = effort._replace(rounds=effort.rounds // 2, seconds=effort.seconds / 2 / max(len(fewer), 1))
-    for count in fewer:
-        try:
-            trial = Trial(bound, sizes._replace(states=count), effort.batch, seed)
-        except InputError:  # the statement needs more states
-            continue
-        if (smaller := worst_instance(trial, shorter, seed)).fails:
-            return smaller
-    return found
-
-
-def _takes(bound: Inequality, sizes: Sizes) -> bool:
-    try:
-        return bool(declared_ranges(bound, sizes))
-    except InputError:
-        return False
-
-
-def rounded(found: Candidate) -> Candidate:
-    """Return a refutation with simpler numbers."""
-    return found._replace(values=simplify(found.values, found.trial.ranges, lambda v: found.trial.check(v).ratio))
-
-
-def _finding(found: Candidate, first: Candidate) -> Finding:
-    trial, name = first.trial, name_of(first.trial.bound)
-    among = f"{trial.tried:,} instances with {trial.sizes.states} states and {trial.sizes.actions} actions"
+def require_instances(trial: Trial) -> None:
+    """Refuse a search in which nothing counted."""
+    name, among = name_of(trial.bound), f"{trial.tried:,} instances with {scope(trial)}"
     if not trial.met:
         raise InputError(f"The hypotheses of {name} were never met, in {among}. Build them into the unknowns.")
     if not trial.finite:
         raise InputError(f"A side of {name} was never finite where its hypotheses held, in {among}.")
-    if found.ratio == -math.inf:
-        raise InputError(f"The hypotheses of {name} held, with finite sides, only by rounding, in {among}.")
-    shown, left, right = _shown(found)
+
+
+def scope(trial: Trial) -> str:
+    """Return the sizes that were searched, in words."""
+    states, actions, features, gamma = trial.sizes
+    sizes = [counted(states, "state"), counted(actions, "action")]
+    if "features" in trial.ranges:
+        sizes.append(counted(features, "feature"))
+    discount = f"from {gamma[0]:g} to {gamma[1]:g}" if isinstance(gamma, tuple) else f"= {gamma:.12g}"
+    return f"{', '.join(sizes)} and γ {discount}"
+
+
+def _fewest_states(first: Hunt, seed: int) -> Hunt:
+    """Return the search that refutes with as few states as a shorter one can manage."""
+    bound, sizes = first.trial.bound, first.trial.sizes
+    if not _takes(bound, sizes._replace(states=sizes.states + 1)):
+        return first  # its size is written into it, and one state would broadcast into another statement
+    fewer = [count for count in range(1, sizes.states) if count <= 4 or count.bit_count() == 1]
+    shorter = EFFORT._replace(rounds=EFFORT.rounds // 2, seconds=EFFORT.seconds / 2 / max(len(fewer), 1))
+    for count in fewer:
+        try:
+            trial = Trial(bound, sizes._replace(states=count), EFFORT.batch, seed)
+        except InputError:  # the statement needs more states
+            continue
+        if (smaller := Hunt(trial, shorter, seed)).refutation:
+            return smaller
+    return first
+
+
+def _takes(bound: Inequality, sizes: Sizes) -> bool:
+    try:
+        return bool(outline(bound, sizes))
+    except InputError:
+        return False
+
+
+def _refuted(first: Hunt, smallest: Hunt) -> Finding:
+    assert first.refutation and smallest.refutation
+    found = smallest.simplest(smallest.refutation)
+    judgement, common = found.judgement, _common(first, smallest.trial, found.values)
     return Finding(
-        name=name,
-        verdict="refuted" if found.fails else "holds",
-        ratio=shown,
-        left=left,
-        right=right,
-        witness=found.trial.witness(found.values),
-        searched=tuple(found.trial.ranges),
-        largest_ratio=max(shown, _shown(first)[0]),
-        instances=trial.finite,
+        **common | {"printed": _written(common["printed"], found)},
+        verdict="refuted",
+        proof=judgement.kind,
+        exact=judgement.fractions if judgement.kind == "exact" else None,
+        left=judgement.sides[0],
+        right=judgement.sides[1],
+        ratio=_ratio(*judgement.sides),
+        largest_ratio=max(_ratio(*one.judgement.sides) for one in (found, first.refutation)),
     )
 
 
-def _shown(found: Candidate) -> tuple[float, float, float]:
-    """Return left over right and the sides. The allowance for rounding is left in only where it decides."""
-    _, (left,), (right,) = found.trial.check({name: value[None] for name, value in found.values.items()})
-    with np.errstate(all="ignore"):
-        plain = ratio(left, right, 0.0)
-    noise = not found.fails and not -math.inf < plain <= 1 + RELATIVE
-    return found.ratio if noise else float(plain), float(left), float(right)
+def _unproved(hunt: Hunt, values: Instance, verdict: str, reason: str = "") -> Finding:
+    guarded, left, right, _ = (float(one[0]) for one in hunt.trial.check(as_batch(values)))
+    shown = _ratio(left, right) if right or left > 0 else guarded
+    common = _common(hunt, hunt.trial, values)
+    return Finding(**common, verdict=verdict, reason=reason, left=left, right=right, ratio=shown, largest_ratio=shown)
+
+
+def _common(first: Hunt, trial: Trial, values: Instance) -> dict[str, Any]:
+    witness, shown = trial.witness(values)
+    tables = {name: witness[name] for name in trial.mattering(values) if name != "gamma"}
+    tables |= {_title(name, witness): value for name, value in shown.items()}
+    return {
+        "name": name_of(trial.bound),
+        "witness": witness,
+        "searched": tuple(trial.ranges),
+        "shown": shown,
+        "printed": {name: np.asarray(np.char.mod("%.6g", value)) for name, value in tables.items()},
+        "terms": first.least_factors(),
+        "scope": scope(first.trial),
+        "instances": first.trial.finite,
+        "undefined": first.trial.undefined,
+        "dismissed": first.dismissed,
+        "unclear": first.unclear,
+        "cut_short": first.search.cut_short,
+    }
+
+
+def _title(name: str, unknowns: Instance) -> str:
+    return f"{name} (shown)" if name in unknowns else name
+
+
+def _written(printed: dict[str, NDArray], found: Examined) -> dict[str, NDArray]:
+    """Return the exact entries. A quantity that has none keeps its rounded ones."""
+    exact = found.arrays | {_title(name, found.arrays): value for name, value in found.shown.items()}
+    return {
+        name: (each(written, exact[name]) if isinstance(exact[name], np.ndarray) else np.asarray("≈" + cells))
+        for name, cells in printed.items()
+    }
+
+
+@np.errstate(all="ignore")
+def _ratio(left: float, right: float) -> float:
+    return float(ratio(np.float64(left), np.float64(right), 0.0))
 
 
 def whole(name: str, value: Any, least: int) -> int:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ac_gq_jax.algorithms import find_rule
-from ac_gq_jax.core.cells import Cell
+from ac_gq_jax.core.cells import Cell, settings_of
 from ac_gq_jax.core.rule import Rule
 from ac_gq_jax.core.theory import Theory
 from ac_gq_jax.errors import InputError, NotPredictable
@@ -37,7 +37,9 @@ from ac_gq_jax.sweep.progress import shows_notes
 EFFORTS = {"affine": Effort(64, 8, 8, 6, 80), "path": Effort(32, 8, 16, 6, 50), "sampled": Effort(16, 8, 16, 4, 30)}
 RAREST, FLATTEST = 0.03, 1e-3  # of a pair's share of visits, beside an even share; of the features' covariance
 FAINT, CLEAR = 1e-6, 0.03  # a growth that may be rounding, and one that a run of the default length shows
-MAX_PARAMS, LONGEST, SEEDS, TRIES = 64, 10**7, 8, 3
+MAX_PARAMS, SEEDS, TRIES = 64, 8, 3
+SHORTEST, LONGEST = 10**4, 10**7  # of a confirming run, whose larger step is 1/√T
+CAREFUL_STEPS = 200_000  # of the run that measures a sampled growth again
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -47,7 +49,7 @@ class Divergence(Witnessed):
     Attributes:
         diverges: whether a real run on the witness diverged.
         growth: the witness's rate of growth of ‖θ‖, for each unit of the sum of the steps. Below 0 it is stable.
-        horizon: of that run, or None if nothing was worth running.
+        horizon: T of that run, whose larger step is 1/√T, or None if nothing was worth running.
         witness: the arrays of an MDP, as `mdp=` takes them.
         instances: how many MDPs were tried.
     """
@@ -65,7 +67,9 @@ class Divergence(Witnessed):
     def _summary(self) -> str:
         rate = f"‖θ‖ changes by a factor exp({self.growth:.3g} × the sum of the step sizes)"
         if self.diverges:
-            return f"With {self._sizes()}, {rate}. A run of {self.horizon:,} steps on this MDP diverged."
+            return (
+                f"With {self._sizes()}, {rate}. A run of T = {self.horizon:,} steps of size 1/√T on this MDP diverged."
+            )
         tried = f"None of {self.instances:,} MDPs with {self._sizes()} made it diverge. This is evidence, not proof."
         ran = " That is a growth, but no run confirmed it." if self.horizon else ""
         return f"{tried} On the nearest, {rate}.{ran}"
@@ -84,8 +88,8 @@ def worst(
 ) -> Divergence:
     """Search small MDPs, their features and their policies for one on which a rule diverges however small its steps.
 
-    `settings` are those of `run`, such as the ratio of two steps. `on_policy` ties the target policy to the behaviour.
-    What is found is confirmed by running the rule.
+    `settings` are those of `run`. Of the steps, only their ratio matters. `on_policy` ties the target policy to the
+    behaviour. What is found is confirmed by running the rule.
 
     >>> worst("td", states=1, features=1).diverges
     True
@@ -107,7 +111,7 @@ def worst(
         for place in places:
             witness, rate = hunt.simplest(found.at[place])
             horizon = _horizon(cell, rate) if rate > FAINT else None
-            diverges = horizon is not None and _diverges(rule, witness, settings | {"horizons": horizon})
+            diverges = horizon is not None and _diverges(rule, witness, settings | _confirming(cell, horizon))
             attempts.append(
                 Divergence(
                     name=find_rule(rule)[1],
@@ -150,20 +154,21 @@ class _Hunt:
         if not on_policy and not reads(traced, traced.results, traced.arguments[0]["target"]):
             del self.ranges["target"], blank["target"]
         goals = jax.jit(self.goals)
+        self.careful = quick_jit(partial(self.goals, steps=CAREFUL_STEPS))
         self.batch = batched(goals, goals.trace(blank).jaxpr.jaxpr, self.effort.batch)
         self.decode = quick_jit(jax.vmap(partial(decode, self.ranges)))
 
     def arrays(self, values: Instance) -> Instance:
         return {"reward": np.ones(self.sizes[:2]), "gamma": self.sizes.gamma} | values
 
-    def goals(self, values: Instance) -> jax.Array:
+    def goals(self, values: Instance, **effort: int) -> jax.Array:
         """An MDP counts if every pair is visited and no feature is nearly idle: else a rule would barely move."""
         x = self.arrays(values)
         mdp = replace(tiny_mdp(x["transition"], x["reward"], x["behaviour"], x["features"]), target=x.get("target"))
         bound = rules.rebound(self.cell, mdp, x["gamma"], {})
         law, phi = bound.shared.law, x["features"]
         spectrum = jnp.linalg.eigvalsh(jnp.einsum("sa,sai,saj->ij", law, phi, phi))[-law.size :]
-        found = self.growth(bound)
+        found = self.growth(bound, **effort)
         counts = (law.min() * law.size >= RAREST) & (spectrum[0] >= FLATTEST) & jnp.isfinite(found)
         return jnp.where(counts, found, -jnp.inf)
 
@@ -184,6 +189,8 @@ class _Hunt:
         if rate > FAINT:
             values = simplify(values, self.ranges, lambda some: self.rates(some) / (0.7 * rate))
             rate = self.rates({name: each[None] for name, each in values.items()})[0]
+        if self.kind == "sampled":  # the search has sought out what its own step and random numbers favour
+            rate = self.careful(values)[0]
         arrays = self.arrays(values)
         order = ("transition", "reward", "features", "behaviour", "target", "gamma")
         return {name: np.array(arrays[name], float) for name in order if name in arrays}, float(rate)
@@ -197,11 +204,9 @@ def _method(cell: Cell) -> tuple[str, Callable]:
         raise InputError(
             "`worst` searches linear features, and this rule has a critic's own inputs or its own sampler."
         )
-    steps = _last_steps(cell)
-    numbers = {name: value for name, value in cell.numbers.items() if not name.endswith("_decay")}
-    numbers |= {name: step / (max(steps.values()) or 1) for name, step in steps.items()}
+    numbers = {name: value for name, value in cell.numbers.items() if not name.endswith("_decay")} | _step_shares(cell)
     sampling = cell.settings["sampling"]
-    sampled = "sampled", lambda bound: growth.sampled_growth(bound, numbers, sampling)
+    sampled = "sampled", partial(growth.sampled_growth, numbers=numbers, sampling=sampling)
     try:
         posed = pose(cell, Theory({}))
     except NotPredictable:
@@ -215,18 +220,29 @@ def _method(cell: Cell) -> tuple[str, Callable]:
     return "affine" if affine else "path", lambda bound: measure(*rules.on_mdp(posed.dynamics, bound, numbers))
 
 
-def _last_steps(cell: Cell, horizon: int | None = None) -> dict[str, float]:
-    settings, names = cell.settings, ("alpha", "beta")[: 1 + bool(cell.bound.rule.fast)]
+def _step_shares(cell: Cell) -> dict[str, float]:
+    """Return the steps at the horizon, over the larger of them."""
+    settings, names = cell.settings, ("alpha", "beta") if cell.bound.rule.fast else ("alpha",)
     powers = {name: settings[f"{name}_power"] + settings[f"{name}_decay"] for name in names}
-    return {name: settings[name] * (horizon or settings["horizon"]) ** -powers[name] for name in names}
+    steps = {name: settings[name] * settings["horizon"] ** -powers[name] for name in names}
+    return {name: step / (max(steps.values()) or 1) for name, step in steps.items()}
 
 
 def _horizon(cell: Cell, rate: float) -> int:
-    """Return the rule's own horizon, or a longer one if that is too short for ‖θ‖ to grow by e²⁰."""
-    horizon = cell.settings["horizon"]
-    while horizon < LONGEST and rate * horizon * max(_last_steps(cell, horizon).values()) < 20:
+    """Return the rule's own horizon, or a longer one if that is too short for small steps to grow ‖θ‖ by e²⁰."""
+    horizon = min(max(cell.settings["horizon"], SHORTEST), LONGEST)
+    while horizon < LONGEST and rate * math.sqrt(horizon) < 20:
         horizon = 10 ** (int(math.log10(horizon)) + 1)
     return horizon
+
+
+def _confirming(cell: Cell, horizon: int) -> dict[str, Any]:
+    """Return the settings of a run whose steps are in the user's ratio, and not of the user's size."""
+    settings: dict[str, Any] = {"horizons": horizon}
+    for name, share in _step_shares(cell).items():
+        settings |= {name: share, f"{name}_power": 0.5, f"{name}_decay": 0}
+    taken = settings_of(cell.bound.rule)
+    return {name: value for name, value in settings.items() if name in taken}
 
 
 def _diverges(rule: str | Rule, witness: dict[str, NDArray], settings: dict[str, Any]) -> bool:

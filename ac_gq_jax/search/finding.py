@@ -5,8 +5,8 @@ import textwrap
 import zipfile
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
+from fractions import Fraction
 from html import escape
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ac_gq_jax.mdp.io.read_npz import MAKER
+from ac_gq_jax.search.witness_tables import PAGES, Rows, as_html, as_text, table
 from ac_gq_jax.store.files import atomically
 
-Rows = list[list[str]]
-
 WIDTH = 110  # of printed text
+LONGEST_FRACTION = 60  # in characters
+KEY = "Below, s is a state, a an action and s′ the next state. The MDP starts in state 0."
 
 
 def plain(value: Any) -> Any:
@@ -29,6 +30,8 @@ def plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, list | tuple):
         return [plain(each) for each in value]
+    if isinstance(value, Fraction):
+        return str(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -60,7 +63,12 @@ class Witnessed(ABC):
         return plain(asdict(self))
 
     def save(self, path: str | Path) -> None:
-        """Write the witness as an .npz file."""
+        """Write the witness: as a page to check by hand, if the name ends in .md or .tex, and else as arrays (.npz)."""
+        if page := PAGES.get(Path(path).suffix):
+            text = page(f"{self.name}: {self._verdict()}", [self._summary(), KEY], self._tables())
+            with atomically(Path(path)) as temporary:
+                temporary.write_text(text, encoding="utf-8")
+            return
         arrays: dict[str, Any] = self.witness
         with atomically(Path(path)) as temporary, temporary.open("wb") as file:
             np.savez(file, **arrays)
@@ -70,26 +78,25 @@ class Witnessed(ABC):
 
     def __str__(self) -> str:
         heading = f"{self.name}: {self._verdict()}\n{textwrap.fill(self._summary(), WIDTH)}"
-        return "\n\n".join([heading, *map(_as_text, self._tables())])
+        return "\n\n".join([heading, *map(as_text, self._tables())])
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}: {self._verdict()}>"
 
     def _repr_html_(self) -> str:
         heading = f"<p><b>{escape(f'{self.name}: {self._verdict()}')}</b><br/>{escape(self._summary())}</p>"
-        return "\n".join([heading, *map(_as_html, self._tables())])
+        return "\n".join([heading, *map(as_html, self._tables())])
 
     def _tables(self) -> list[Rows]:
-        pairs = self.witness["reward"].shape
-        return [_rows(name, self.witness[name], pairs) for name in self.searched if name != "gamma"]
+        cells = {name: np.char.mod("%.6g", self.witness[name]) for name in self.searched if name != "gamma"}
+        return [table(name, each, self.witness["reward"].shape) for name, each in cells.items()]
 
     def _title(self) -> str:
         return f"{self.name}: {self._verdict()}\n{self._numbers()}, γ = {self.witness['gamma']:.4g}"
 
     def _sizes(self) -> str:
         states, actions = self.witness["reward"].shape
-        sizes = f"{states} state{'s' * (states > 1)}, {actions} action{'s' * (actions > 1)}"
-        return f"{sizes} and γ = {self.witness['gamma']:.6g}"
+        return f"{counted(states, 'state')}, {counted(actions, 'action')} and γ = {self.witness['gamma']:.15g}"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -97,19 +104,38 @@ class Finding(Witnessed):
     """The verdict on a bound, and the MDP that broke it or came nearest.
 
     Attributes:
-        verdict: `refuted` or `holds`.
+        verdict: `refuted`, `holds` or `undecided`.
+        proof: of a refutation, `exact` or `interval`.
+        exact: the two sides as fractions, if the proof is exact.
+        reason: why the verdict is `undecided`.
         ratio, left, right: on the witness. For a negative right side the ratio is 1 + (left − right)/|right|.
-        witness: the arrays of `x`, by name.
-        searched: the names of those on which the sides depend.
+        terms: if the right side is a dict, the least factor that each term was found to need.
+        witness, shown: the arrays of `x`, and those given to `x.show`, by name.
+        searched: the names of the arrays on which the sides depend.
+        printed: as text, the entries of the arrays that matter on the witness, and of those shown.
         largest_ratio: the largest found, before a refutation was made small and simple.
-        instances: how many of the size asked for met the hypotheses, with finite sides.
+        scope, cut_short: the sizes that were searched, and whether time ran out.
+        instances, undefined: how many met the hypotheses with finite sides, and with a side that is not a number.
+        dismissed, unclear: how many apparent violations exact arithmetic showed to be rounding, and how many that
+            vanish when nudged it could not settle.
     """
 
     verdict: str
+    proof: str | None = None
+    exact: tuple[Fraction, Fraction] | None = None
+    reason: str = ""
     ratio: float
     left: float
     right: float
+    terms: dict[str, float]
+    shown: dict[str, NDArray]
+    printed: dict[str, NDArray]
     largest_ratio: float
+    scope: str
+    cut_short: bool
+    undefined: int
+    dismissed: int
+    unclear: int
 
     def __repr__(self) -> str:
         return f"<Finding {self.name}: {self.verdict}, ratio {self.ratio:.4g}>"
@@ -120,38 +146,49 @@ class Finding(Witnessed):
     def _numbers(self) -> str:
         return f"left = {self.left:.4g}, right = {self.right:.4g}"
 
+    def _tables(self) -> list[Rows]:
+        return [table(name, cells, self.witness["reward"].shape) for name, cells in self.printed.items()]
+
     def _summary(self) -> str:
-        mdp = self._sizes()
-        if self.verdict == "refuted":
-            ratio = f", a ratio of {self.ratio:.7g}" if self.right > 0 else ""
-            return f"With {mdp}, left = {self.left:.7g} exceeds right = {self.right:.7g}{ratio}."
-        nearest = f"left = {self.left:.6g} and right = {self.right:.6g}, with {mdp}"
+        sentences = self._search() if self.verdict == "holds" else self._violation()
+        if self.terms:
+            factors = ", ".join(f"{name} {factor:.3g}" for name, factor in self.terms.items())
+            sentences.append(f"With the other terms as they are, each needs at least this factor: {factors}.")
+        return " ".join(sentences)
+
+    def _violation(self) -> list[str]:
+        left, right = map(_side, (self.left, self.right), self.exact or (None, None))
+        ratio = f", a ratio of {self.ratio:.7g}" if self.right > 0 and math.isfinite(self.ratio) else ""
+        found = f"With {self._sizes()}, left {left} exceeds right {right}{ratio}."
+        if self.proof:
+            arithmetic = "exact fractions" if self.proof == "exact" else "intervals that hold the true values"
+            return [found, f"This is proved in {arithmetic}."]
+        return [found, f"That is in floating point. It is no proof, and may be rounding: {self.reason}."]
+
+    def _search(self) -> list[str]:
+        nearest = f"left = {self.left:.6g} and right = {self.right:.6g}"
+        nearest += "" if "gamma" not in self.searched else f", with γ = {self.witness['gamma']:.6g}"
         if self.right > 0 and self.ratio > 0:
             nearest = f"The largest ratio is {self.ratio:.4g}: {nearest}."
         else:
             nearest = f"The sides are not both positive, so their ratio says little. It is largest at {nearest}."
-        return f"No violation was found in {self.instances:,} instances. This is evidence, not proof. {nearest}"
+        remarks = {
+            "The search ran out of time, and was cut short.": self.cut_short,
+            f"It skipped {counted(self.undefined, 'instance')} on which a side is not a number.": self.undefined,
+            f"Exact arithmetic showed {counted(self.dismissed, 'apparent violation')} to be rounding.": self.dismissed,
+            f"It could not settle {counted(self.unclear, 'apparent violation')} that a nudge removes.": self.unclear,
+        }
+        found = f"No violation was found in {self.instances:,} instances with {self.scope}."
+        return [found, "This is evidence, not proof.", nearest, *filter(remarks.get, remarks)]
 
 
-def _rows(name: str, array: NDArray, pairs: tuple[int, ...]) -> Rows:
-    """Return an array's cells, with its last axis across. Axes that fit `pairs`, which is (S, A), are named so."""
-    if not array.ndim:
-        return [[name, f"{array:.6g}"]]
-    axes = ["s", "a", "s′"]
-    fits = [size == expected for size, expected in zip(array.shape, (*pairs, pairs[0]), strict=False)]
-    letters = axes[: [*fits[: 2 if name == "features" else 3], False].index(False)] + [""] * array.ndim
-    *down, across = ([f"{letter}{i}" for i in range(size)] for letter, size in zip(letters, array.shape, strict=False))
-    labels, values = map(" ".join, product(*down)), array.reshape(-1, len(across))
-    return [[name, *across], *([f"  {a}", *(f"{v:.6g}" for v in row)] for a, row in zip(labels, values, strict=True))]
+def _side(value: float, exact: Fraction | None) -> str:
+    if math.isinf(value) and not isinstance(exact, Fraction):
+        return "= ∞" if value > 0 else "= −∞"
+    if exact is None or len(str(exact)) > LONGEST_FRACTION:
+        return f"≈ {value:.7g}"
+    return f"= {exact}"
 
 
-def _as_html(rows: Rows) -> str:
-    def line(row: list[str], tag: str) -> str:
-        return f"<tr>{''.join(f'<{tag}>{escape(cell.strip())}</{tag}>' for cell in row)}</tr>"
-
-    return f"<table>{line(rows[0], 'th')}{''.join(line(row, 'td') for row in rows[1:])}</table>"
-
-
-def _as_text(rows: Rows) -> str:
-    first, width = max(len(row[0]) for row in rows), max(len(cell) for row in rows for cell in row[1:])
-    return "\n".join(row[0].ljust(first) + "".join(cell.rjust(width + 2) for cell in row[1:]) for row in rows)
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

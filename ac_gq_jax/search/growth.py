@@ -19,7 +19,7 @@ from ac_gq_jax.prediction.dynamics import Dynamics
 
 FAR = 1e6
 STAGES, JUDGED = 10, 3  # each stage follows the mean path twice as long as the last
-STEPS, STEP = 2000, 0.05  # of a sampled run
+STEPS, STEP_SUM = 2000, 100  # of a sampled run
 
 
 def _linearised(dynamics: Dynamics, x: Array) -> tuple[Array, Array]:
@@ -86,13 +86,16 @@ def _pick(law: Array, uniform: Array) -> Array:
     return choose(jnp.cumsum(law), uniform)
 
 
-def sampled_growth(bound: BoundRule, numbers: Numbers, sampling: str) -> Array:
-    """Run the rule from far out, on fixed random numbers. This serves where the mean update hides a memory's effect."""
+def sampled_growth(bound: BoundRule, numbers: Numbers, sampling: str, steps: int = STEPS) -> Array:
+    """Run the rule from far out, on fixed random numbers. This serves where the mean update hides a memory's effect.
+
+    More steps are smaller ones. The growth that their noise causes falls with them, and a true growth does not.
+    """
     sampler, rng, key = AnyMDP(bound.program, sampling), np.random.default_rng(0), jax.random.key(0)
-    numbers = numbers | {name: STEP * numbers[name] for name in ("alpha", "beta")}
+    numbers = numbers | {name: STEP_SUM / steps * numbers[name] for name in ("alpha", "beta")}
     params = bound.start(task := bound.task(numbers), key)
     position = sampler.first(task, params, key, jnp.zeros(3))
-    uniforms = jnp.asarray(rng.random((2, STEPS // 2, 3, *position[0].shape)))
+    uniforms = jnp.asarray(rng.random((2, steps // 2, 3, *position[0].shape)))
 
     def half(state: State, uniforms: Array) -> tuple[State, Array]:
         state = jax.lax.scan(lambda now, noise: (take_step(bound, sampler, now, noise), None), state, uniforms)[0]
@@ -101,7 +104,7 @@ def sampled_growth(bound: BoundRule, numbers: Numbers, sampling: str) -> Array:
     params |= jax.tree.map(partial(_thrown, rng), bound.stepped(params))
     first = State(params, position, jnp.int64(0), jax.random.key_data(key), jnp.int64(0), numbers)
     middle, end = jax.lax.scan(half, first, uniforms)[1]
-    return jnp.full(2, (end - middle) / (STEP * STEPS / 2))
+    return jnp.full(2, (end - middle) / (STEP_SUM / 2))
 
 
 def _thrown(rng: np.random.Generator, leaf: Array) -> Array:

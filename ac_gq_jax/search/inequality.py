@@ -1,9 +1,11 @@
 """A user's inequality: the `x` that it reads, and the checks on what it returns."""
 
+import inspect
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +16,7 @@ from jaxtyping import Array, ArrayLike
 from ac_gq_jax.core.rule import Rule
 from ac_gq_jax.errors import TRACED, InputError
 from ac_gq_jax.mdp import MDP
-from ac_gq_jax.search.ranges import Instance, Range
+from ac_gq_jax.search.ranges import Instance, Range, Ranges
 from ac_gq_jax.search.rules import expected
 from ac_gq_jax.search.sides import Sides, flat
 from ac_gq_jax.search.small_mdps import tiny_mdp
@@ -40,20 +42,37 @@ class Unknowns:
         states, actions: S and A.
     """
 
-    def __init__(self, sizes: Sizes, values: Instance) -> None:
+    def __init__(self, sizes: Sizes, values: Instance, declared: Ranges | None = None) -> None:
+        """For a proof, `declared` has the ranges of the search, and `values` may hold a γ that it kept fixed."""
         self._values, (self.states, self.actions, features, gamma) = values, sizes
+        self._sizes, self._declared = sizes, declared
+        self._shown: Instance = {}
+        self._possible: Any = True  # whether every array has some value in its range
         self._ranges: dict[str, Range] = {}
         self._stretched: Instance = {}  # arrays whose ends are not numbers: their unknowns are shares of the range
         self.transition = self._unknown("transition", Range(0, 1, (self.states, self.actions, self.states), "law"))
         self.reward = self._unknown("reward", Range(0, 1, (self.states, self.actions)))
         self.features = self._unknown("features", Range(-1, 1, (self.states, self.actions, features), "ball"))
-        self.gamma: Any = self._unknown("gamma", Range(*gamma)) if isinstance(gamma, tuple) else gamma
+        self.gamma: Any = values.get("gamma", gamma)
+        if isinstance(gamma, tuple):
+            self.gamma = self._unknown("gamma", Range(*gamma))
 
     @property
     def mdp(self) -> MDP:
         """The same as an `MDP`, which starts in state 0 and behaves by `policy("behaviour")`."""
         mdp = tiny_mdp(self.transition, self.reward, self.policy("behaviour"), self.features)
-        return replace(mdp, gamma=self.gamma) if isinstance(self.gamma, float) else mdp
+        return replace(mdp, gamma=self._sizes.gamma) if isinstance(self._sizes.gamma, float) else mdp
+
+    def other_mdp(self, name: str) -> MDP:
+        """Return `mdp` with transitions and rewards of its own, the unknowns NAME_transition and NAME_reward."""
+        reward = self._named(f"{name}_reward", self._ranges["reward"])
+        return replace(self.mdp, transition=self.kernel(f"{name}_transition"), reward=reward)
+
+    def distribution(self, name: str, size: int) -> Array:
+        """Return a probability vector."""
+        if np.ndim(size) or size < 1:
+            raise InputError(f"the distribution {name!r} needs a size of at least 1, but has {size!r}")
+        return self._named(name, Range(0, 1, np.empty(size).shape, "law"))
 
     def policy(self, name: str) -> Array:
         """Return an (S, A) policy. The same name gives the same array."""
@@ -64,19 +83,34 @@ class Unknowns:
         return self._named(name, Range(0, 1, (self.states, self.actions, self.states), "law"))
 
     def array(self, name: str, shape: int | tuple[int, ...], low: ArrayLike, high: ArrayLike) -> Array:
-        """Return an array with entries between `low` and `high`, which may be arrays and may depend on `x`."""
+        """Return an array with entries between `low` and `high`, which may be arrays and may depend on `x`.
+
+        An instance on which that range is empty does not count.
+        """
         shape = np.empty(shape).shape
         if not math.prod(shape):
             raise InputError(f"the array {name!r} has shape {shape}, and so no entries")
         ends: Any = (low, high)
+        if any(isinstance(end, jax.core.Tracer) for end in ends):
+            self._possible &= jnp.all(jnp.isfinite(low) & jnp.isfinite(high) & jnp.less_equal(low, high))
+        if self._declared and self._declared[name].scale != "share":  # its ends were rounded in the search
+            self._stretched[name] = jnp.clip(self._named(name, self._declared[name]), low, high)
+            return self._stretched[name]
         if not any(isinstance(end, jax.core.Tracer) for end in ends):
             if not (np.isfinite(ends[0]) & np.isfinite(ends[1]) & np.less_equal(*ends)).all():
                 raise InputError(f"the array {name!r} needs finite ends with low ≤ high, but has {low} and {high}")
             if not any(map(np.ndim, ends)):
                 return self._named(name, Range(float(ends[0]), float(ends[1]), shape))
-        share = self._named(name, Range(0, 1, shape))
+        share = self._named(name, Range(0, 1, shape, "share"))
         self._stretched[name] = jnp.broadcast_to(low * (1 - share) + high * share, shape)
         return self._stretched[name]
+
+    def show(self, **quantities: ArrayLike) -> None:
+        """Print these quantities with the witness, under their names."""
+        for name, value in quantities.items():
+            if jnp.iscomplexobj(value := jnp.asarray(value)):
+                raise InputError(f"the quantity {name!r} is complex, so show its parts")
+            self._shown[name] = value.astype(float)
 
     def expected(self, rule: str | Rule, error: str, *, horizon: int, **settings: Any) -> Array:
         """Return the exact mean of an affine rule's error after `horizon` steps on this MDP.
@@ -108,11 +142,19 @@ Inequality = Callable[[Unknowns], tuple]
 
 
 class Reading(NamedTuple):
-    """What a bound made of some values: its sides, the ranges of its unknowns, and the arrays that it saw."""
+    """What a bound made of some values.
+
+    Attributes:
+        sides: by row and entry. Row 0 is the bound. Then each of the `terms` has one, which sets it against the left
+            side less the other terms.
+        arrays, shown: those that the bound saw, and those that it asked to have printed.
+    """
 
     sides: Sides
+    terms: tuple[str, ...]
     ranges: dict[str, Range]
     arrays: Instance
+    shown: Instance
 
 
 def name_of(bound: Inequality) -> str:
@@ -120,36 +162,48 @@ def name_of(bound: Inequality) -> str:
     return str(getattr(bound, "__name__", "the bound"))
 
 
-def read(bound: Inequality, sizes: Sizes, values: Instance) -> Reading:
+def read(bound: Inequality, sizes: Sizes, values: Instance, declared: Ranges | None = None) -> Reading:
     """Call a bound, under a trace. An unknown without a value stands at a corner. Mistakes are reported against it."""
-    x = Unknowns(sizes, values)
+    x = Unknowns(sizes, values, declared)
     try:
-        return Reading(_sides(bound(x)), x._ranges, x._arrays())
+        sides, terms = _sides(bound(x))
+        return Reading(sides._replace(when=sides.when & x._possible), terms, x._ranges, x._arrays(), x._shown)
     except Exception as error:
         raise InputError(_explain(bound, error)) from error
 
 
-def _sides(returned: Any) -> Sides:
+def _sides(returned: Any) -> tuple[Sides, tuple[str, ...]]:
     if not isinstance(returned, tuple | list) or len(returned) not in (2, 3):
         found = f"{len(returned)} values" if isinstance(returned, tuple | list) else "one value"
         found = "nothing" if returned is None else found
         raise InputError(f"it must return (left, right) or (left, right, hypotheses), but returned {found}")
-    left, right, when = map(jnp.asarray, Sides(*returned))
-    if wrong := [side.dtype for side in (left, right) if side.dtype == bool or jnp.iscomplexobj(side)]:
-        raise InputError(f"its two sides must be real numbers, but one is {wrong[0]}")
+    given = Sides(*returned)
+    left, when = _real(given.left), jnp.asarray(given.when)
+    terms = {str(name): _real(term) for name, term in given.right.items()} if isinstance(given.right, Mapping) else {}
+    right = sum(terms.values(), jnp.zeros(())) if isinstance(given.right, Mapping) else _real(given.right)
     if when.dtype != bool:
         raise InputError(f"its third value must say whether the hypotheses hold, but is {when.dtype} and not bool")
-    sides = flat(Sides(left.astype(float), right.astype(float), when))
-    if not np.size(sides.left):
+    rows = [flat(Sides(left, right, when))]
+    if not np.size(rows[0].left):
         raise InputError("its sides have no entries")
-    return sides
+    for name, term in terms.items():
+        others = sum(other for key, other in terms.items() if key != name)
+        rows.append(flat(Sides(left - others, term, when & (term > 0))))
+    return Sides(*map(jnp.stack, zip(*rows, strict=True))), tuple(terms)
+
+
+def _real(side: Any) -> Array:
+    if (side := jnp.asarray(side)).dtype == bool or jnp.iscomplexobj(side):
+        raise InputError(f"its two sides must be real numbers, but one is {side.dtype}")
+    return side.astype(float)
 
 
 def _explain(bound: Inequality, error: Exception) -> str:
     """Return a mistake in one line, with the last line of the bound's own file that led to it."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
+    code, here = getattr(inspect.unwrap(bound), "__code__", None), Path(__file__).parent
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).parent != here]
     own = [frame for frame in frames if frame.filename == frames[0].filename]
-    inside = own and own[0].filename == getattr(getattr(bound, "__code__", None), "co_filename", own[0].filename)
+    inside = own and own[0].filename == getattr(code, "co_filename", own[0].filename)
     where = f" ({own[-1].filename} line {own[-1].lineno})" if inside else ""
     what = (str(error).splitlines() or [""])[0].rstrip(".")
     what = what if isinstance(error, InputError) else f"{type(error).__name__}: {what}"

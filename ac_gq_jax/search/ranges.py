@@ -16,7 +16,8 @@ class Range(NamedTuple):
     """Where the search may put one array.
 
     The scale is `linear`, `log` or `logit`. Or it is `law`, for rows that sum to 1, or `ball`, for rows of norm at
-    most 1. Both keep their corners: a face of the cube gives a probability of exactly 0.
+    most 1. Both keep their corners: a face of the cube gives a probability of exactly 0. A `share` is linear, and says
+    how far an array lies between ends that depend on other unknowns.
     """
 
     low: float
@@ -30,7 +31,7 @@ class Range(NamedTuple):
         if scale == "law":
             weights = jnp.where(share.any(-1, keepdims=True), share**2, 1)  # squared, to reach rare moves
             return weights / weights.sum(-1, keepdims=True)
-        if scale in ("linear", "ball"):
+        if scale in ("linear", "ball", "share"):
             value = low * (1 - share) + high * share
             return value * shrinkage(jnp.sum(value**2, -1, keepdims=True), 1.0) if scale == "ball" else value
         if scale == "logit":

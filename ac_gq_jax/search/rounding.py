@@ -16,8 +16,17 @@ PLENTY = 10  # a larger ratio is not worth another digit
 TRIES = 16
 
 
-def simplify(values: Instance, ranges: Ranges, ratios: Callable[[Instance], NDArray]) -> Instance:
-    """Round an instance's entries while it still fails. `ratios` scores a batch, with more than 1 for a failure."""
+def simplify(
+    values: Instance,
+    ranges: Ranges,
+    ratios: Callable[[Instance], NDArray],
+    confirms: Callable[[Instance], bool] | None = None,
+) -> Instance:
+    """Round an instance's entries while it still fails.
+
+    `ratios` scores a batch, with more than 1 for a failure. `confirms` is surer and slower, so it is asked once for
+    each grid, and only if it objects is it asked for each entry.
+    """
     values, rng = {name: np.array(value) for name, value in values.items()}, np.random.default_rng(0)
     places = [
         (name, index)
@@ -25,22 +34,33 @@ def simplify(values: Instance, ranges: Ranges, ratios: Callable[[Instance], NDAr
         for index in np.ndindex(each.shape[:-1] if each.scale in ("law", "ball") else each.shape)
     ]
 
-    def round_one(name: str, index: tuple, grid: int, least: float) -> bool:
+    def round_one(values: Instance, name: str, index: tuple, grid: int, least: float, careful: bool) -> Instance:
         options = _roundings(values[name][index], ranges[name], grid, rng)
         if not len(options):
-            return False
+            return values
         batch = {key: np.repeat(value[None], len(options), 0) for key, value in values.items()}
         batch[name][:, *index] = options
         found = ratios(batch)
-        if found.max() > least:
-            values[name][index] = options[found.argmax()]
-        return bool(found.max() > least)
+        for option in np.argsort(-found, kind="stable")[:2]:
+            chosen = {key: value[option, ...] for key, value in batch.items()}
+            if found[option] > least and (not careful or (confirms and confirms(chosen))):
+                return chosen
+        return values
+
+    def round_all(values: Instance, grid: int, least: float, careful: bool) -> Instance:
+        before = None
+        while values is not before:  # one change may allow another
+            before = values
+            for name, index in places:
+                values = round_one(values, name, index, grid, least, careful)
+        return values
 
     for grid, share in GRIDS:
         now = ratios({name: value[None] for name, value in values.items()})[0]
         least = 1 + max(share * (min(now, PLENTY) - 1), 2 * RELATIVE)
-        while sum(round_one(name, index, grid, least) for name, index in places):  # one change may allow another
-            pass
+        rounded = round_all(values, grid, least, careful=False)
+        stands = rounded is values or not confirms or confirms(rounded)
+        values = rounded if stands else round_all(values, grid, least, careful=True)
     return values
 
 

@@ -21,6 +21,7 @@ from ac_gq_jax.core.settings import flag, parse_settings
 from ac_gq_jax.core.theory import Theory
 from ac_gq_jax.errors import InputError, NotPredictable
 from ac_gq_jax.mdp import MDP, make_mdp, stationary_law
+from ac_gq_jax.mdp.precision import without_rounding
 from ac_gq_jax.prediction import moments
 from ac_gq_jax.prediction.dynamics import Dynamics, pose
 
@@ -80,7 +81,7 @@ def expected(mdp: MDP, gamma: Any, algorithm: str | Rule, error: str, horizon: i
     mdp = replace(mdp, target=settings.pop("target", None))
     traced = {name: value for name, value in settings.items() if isinstance(value, jax.core.Tracer)}
     known = {name: value for name, value in settings.items() if name not in traced}
-    with jax.core.eval_context():
+    with jax.core.eval_context(), without_rounding(False):
         cell = stand_in(
             algorithm, mdp.features.shape, mdp.target is not None, {"judge": "last", **known, "horizons": horizon}
         )

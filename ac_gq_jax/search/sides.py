@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import ArrayLike
 
 # A search would find rounding errors if it were allowed to: a violation must exceed both of these.
@@ -24,7 +25,7 @@ def flat(sides: Sides) -> Sides:
 
 def ratio(left: Any, right: Any, slack: Any = ABSOLUTE) -> Any:
     """Return left/(right + slack), continued to a negative right side so that it exceeds 1 just when left is larger."""
-    return (left - right + abs(right)) / (abs(right) + slack)
+    return np.where(right == -np.inf, left - right, (left - 2 * np.minimum(right, 0)) / (abs(right) + slack))
 
 
 def relative_error(left: Any, right: Any) -> Any:

@@ -2,7 +2,8 @@
 
 A search is drawn to whatever rounding makes of a reducible chain, a singular matrix or 0/0. Such a value changes when
 the instance is nudged towards the interior, and a true value does not. So each instance is tried beside nudged
-copies, and a violation must be far larger than the spread among them.
+copies, and the climbers are credited only with what is far larger than the spread among them. This only steers the
+search: verdicts are the prover's.
 """
 
 from functools import partial
@@ -18,7 +19,7 @@ from ac_gq_jax.search.climber import random_points
 from ac_gq_jax.search.inequality import Inequality, Sizes, name_of, read
 from ac_gq_jax.search.program import batched, quick_jit
 from ac_gq_jax.search.ranges import Instance, Range, decode, dimension
-from ac_gq_jax.search.sides import Sides, ratio
+from ac_gq_jax.search.sides import RELATIVE, Sides, ratio
 
 NUDGE = 1e-11  # the share of the way to a random instance
 SAFETY = 100  # times the spread
@@ -27,30 +28,41 @@ FLOOR, LEAST_FLOOR = 1e-7, 1e-12  # the first exceeds the root of a rounding err
 
 
 class Checked(NamedTuple):
-    """The worst entry of each of some instances. `ratio` allows for rounding, and is −∞ if no entry counts."""
+    """The worst entry of each of some instances.
+
+    `ratio` allows for rounding, and is −∞ if no entry counts. `unguarded` is the largest ratio as it was computed.
+    """
 
     ratio: NDArray
     left: NDArray
     right: NDArray
+    unguarded: NDArray
 
 
 class Trial:
     """A bound's program. Use it within `on_host`.
 
     Attributes:
-        ranges: the unknowns on which the sides depend.
+        declared, ranges: the unknowns that the bound asks for, and those on which its sides depend.
+        terms, shown: the names of the right side's terms, and of the quantities to print.
         tried, met, finite: how many instances were climbed over, met the hypotheses, and had finite sides too.
+        undefined: how many met the hypotheses, and had a side that is not a number.
+        suspects: from each batch, an instance that fails as computed, but not beside its nudged copy.
+        nearest: the instance of largest ratio on which the bound does not fail at all.
     """
 
     def __init__(self, bound: Inequality, sizes: Sizes, batch: int, seed: int) -> None:
         self.bound, self.sizes, self.batch, self.rng = bound, sizes, batch, np.random.default_rng([seed, 1])
-        self.tried = self.met = self.finite = 0
+        self.tried = self.met = self.finite = self.undefined = 0
+        self.suspects: list[Instance] = []
+        self.nearest: Instance | None = None
+        self._nearest_ratio = -np.inf
         sides = jax.jit(lambda values: read(bound, sizes, values).sides)
-        declared = declared_ranges(bound, sizes)
-        blank = {name: np.zeros(each.shape) for name, each in declared.items()}
+        self.declared, self.terms, self.shown = outline(bound, sizes)
+        blank = {name: np.zeros(each.shape) for name, each in self.declared.items()}
         jaxpr, traced = sides.trace(blank).jaxpr.jaxpr, trace(sides, blank)
         used = sources(traced.operations, traced.results)
-        self.ranges = {name: each for name, each in declared.items() if traced.arguments[0][name] in used}
+        self.ranges = {name: each for name, each in self.declared.items() if traced.arguments[0][name] in used}
         if not self.ranges:
             raise InputError(f"The sides of {name_of(bound)} do not depend on x, so there is nothing to search.")
         self.size, self._sides = dimension(self.ranges), batched(sides, jaxpr, batch)
@@ -62,7 +74,7 @@ class Trial:
         """Learn the size of the sides, and whether the hypotheses leave room for a nudge."""
         values = self.values(random_points(self.rng, self.batch, self.size))
         (left, right, when), nudged = self._sides(values), self._sides(self._nudged(values))
-        sizes = np.abs(left) + np.abs(right)
+        sizes = np.abs(left[:, 0]) + np.abs(right[:, 0])
         sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
         self.floor = float(np.clip(FLOOR * np.median(sizes), LEAST_FLOOR, FLOOR)) if sizes.size else FLOOR
         # Hypotheses such as "every move is deterministic" hold at corners only, and no nudged copy meets them.
@@ -73,35 +85,67 @@ class Trial:
         values = jax.device_get(self._decode(np.resize(points, (self.batch, self.size))))
         return {name: each[: len(points)] for name, each in values.items()}
 
-    def witness(self, values: Instance) -> dict[str, NDArray]:
-        """Return every array that the bound sees on one instance."""
-        arrays = jax.device_get(quick_jit(lambda given: read(self.bound, self.sizes, given).arrays)(values))
-        return {name: np.array(arrays[name], float) for name in dict.fromkeys([*self.ranges, *arrays])}
+    def witness(self, values: Instance) -> tuple[dict[str, NDArray], dict[str, NDArray]]:
+        """Return every array that the bound sees on one instance, and those that it shows."""
+        arrays, shown = jax.device_get(quick_jit(lambda given: read(self.bound, self.sizes, given)[-2:])(values))
+        seen = {name: np.array(arrays[name], float) for name in dict.fromkeys([*self.ranges, *arrays])}
+        return seen, {name: np.array(shown[name]) for name in self.shown}
 
+    @np.errstate(all="ignore")
     def heights(self, points: NDArray) -> NDArray:
-        """Return two goals: left over right, and left less right, which still has a slope where a side is 0."""
+        """Return the goals: left over right; left less right, which slopes where a side is 0; each term's ratio."""
         values = self.values(points)
         pair = Sides(*map(np.stack, zip(self._sides(values), self._sides(self._nudged(values)), strict=True)))
         left, right, slack, counts = self._guarded(pair)
-        when = np.asarray(pair.when)[0]
-        self.tried, self.met = self.tried + len(points), self.met + int(when.any(1).sum())
-        self.finite += int((when & np.isfinite(left) & np.isfinite(right)).any(1).sum())
-        with np.errstate(all="ignore"):
-            goals = np.stack([ratio(left, right, slack), left - right - slack], -1)
-        return np.where(counts[..., None] & ~np.isnan(goals), goals, -np.inf).max(1)
+        ratios = _where_counted(counts, ratio(left, right, slack)).max(-1)
+        excess = _where_counted(counts, left - right - slack)[:, 0].max(-1)
+        self._keep_record(values, Sides(left[:, 0], right[:, 0], np.asarray(pair.when)[0, :, 0]), ratios[:, 0])
+        return np.column_stack([ratios[:, 0], excess, ratios[:, 1:]])
 
-    def check(self, values: Instance) -> Checked:
-        """Try some instances again, each beside many nudged copies."""
+    def _keep_record(self, values: Instance, sides: Any, guarded: NDArray) -> None:
+        left, right, when = sides
+        self.tried, self.met = self.tried + len(left), self.met + int(when.any(1).sum())
+        self.finite += int((when & np.isfinite(left) & np.isfinite(right)).any(1).sum())
+        self.undefined += int((when & (np.isnan(left) | np.isnan(right))).any(1).sum())
+        unguarded = _where_counted(when, ratio(left, right, self.floor)).max(1)
+        if len(rows := np.flatnonzero((unguarded > 1 + RELATIVE) & (guarded <= 1 + RELATIVE))):
+            row = self.rng.choice(rows)
+            self.suspects.append({name: each[row].copy() for name, each in values.items()})
+        obeyed = np.where((when & (left > right)).any(1), -np.inf, guarded)
+        if obeyed[row := obeyed.argmax()] > self._nearest_ratio:
+            self.nearest, self._nearest_ratio = {name: each[row].copy() for name, each in values.items()}, obeyed[row]
+
+    @np.errstate(all="ignore")
+    def check(self, values: Instance, row: int = 0) -> Checked:
+        """Try some instances again, each beside many nudged copies. A `row` above 0 is that of a term."""
         count, each = len(next(iter(values.values()))), self.batch // COPIES
         found = []
         for first in range(0, count, each):
-            rows = np.tile(np.arange(first, first + each) % count, COPIES)
-            sides = self._sides(self._nudged({name: value[rows] for name, value in values.items()}, keep=each))
-            left, right, slack, counts = self._guarded(Sides(*(side.reshape(COPIES, each, -1) for side in sides)))
-            with np.errstate(all="ignore"):
-                ratios = np.where(counts, ratio(left, right, slack), -np.inf)
-            found.append(np.stack([ratios, left, right])[:, np.arange(each), ratios.argmax(1)])
+            lanes = np.tile(np.arange(first, first + each) % count, COPIES)
+            sides = self._sides(self._nudged({name: value[lanes] for name, value in values.items()}, keep=each))
+            copies = Sides(*(side[:, row].reshape(COPIES, each, -1) for side in sides))
+            left, right, slack, counts = self._guarded(copies)
+            ratios = _where_counted(counts, ratio(left, right, slack))
+            unguarded = _where_counted(np.asarray(copies.when)[0], ratio(left, right, self.floor)).max(1)
+            found.append([*np.stack([ratios, left, right])[:, np.arange(each), ratios.argmax(1)], unguarded])
         return Checked(*np.concatenate(found, 1)[:, :count])
+
+    def mattering(self, values: Instance) -> tuple[str, ...]:
+        """Return the unknowns that matter on one instance. Drawing all the others afresh changes nothing."""
+        batch = {name: np.repeat(np.asarray(value)[None], self.batch, 0) for name, value in values.items()}
+        before, drawn = self._sides(batch), self.values(random_points(self.rng, self.batch, self.size))
+        needed = []
+        for name in self.ranges:
+            pairs = zip(self._sides(batch | {name: drawn[name]}), before, strict=True)
+            if all(np.allclose(new[:, 0], old[:, 0], rtol=1e-12, atol=0) for new, old in pairs):
+                batch[name] = drawn[name]
+            else:
+                needed.append(name)
+        return tuple(needed)
+
+    def nudged_copy(self, values: Instance) -> Instance:
+        copies = self._nudged({name: np.asarray(value)[None] for name, value in values.items()})
+        return {name: each[0] for name, each in copies.items()}
 
     def _nudged(self, values: Instance, keep: int = 0) -> Instance:
         """Move all but the first `keep` instances. Every range is convex, so they stay within it."""
@@ -111,13 +155,16 @@ class Trial:
     def _guarded(self, copies: Any) -> tuple[NDArray, NDArray, NDArray, NDArray]:
         """Return the first copy's sides, the slack that rounding needs, and whether each entry counts."""
         left, right, when = copies
-        with np.errstate(all="ignore"):
-            slack = self.floor + SAFETY * (np.ptp(left, 0) + np.ptp(right, 0))
+        slack = self.floor + SAFETY * (np.ptp(left, 0) + np.ptp(right, 0))
         return left[0], right[0], slack, np.isfinite(slack) & (when.all(0) if self.roomy else when[0])
 
 
-def declared_ranges(bound: Inequality, sizes: Sizes) -> dict[str, Range]:
-    """Return the unknowns that a bound asks for. It is traced, and nothing is computed."""
-    ranges: dict[str, Range] = {}
-    jax.eval_shape(lambda: ranges.update(read(bound, sizes, {}).ranges))
-    return ranges
+def _where_counted(counts: NDArray, values: NDArray) -> NDArray:
+    return np.where(counts & ~np.isnan(values), values, -np.inf)
+
+
+def outline(bound: Inequality, sizes: Sizes) -> tuple[dict[str, Range], tuple[str, ...], tuple[str, ...]]:
+    """Return the unknowns that a bound asks for, and the names of its terms and of what it shows. It is only traced."""
+    readings = []
+    jax.eval_shape(lambda: readings.append(read(bound, sizes, {})))
+    return readings[0].ranges, readings[0].terms, tuple(readings[0].shown)

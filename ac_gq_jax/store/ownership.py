@@ -22,6 +22,7 @@ HTML_START = (
     f'<meta name="viewport" content="width=device-width"><title>{TITLE}</title><style>'
 )
 TEX_MARK = f"% Written by {MAKER}."
+MARKDOWN_MARK = f"<!-- Written by {MAKER}. -->"
 # What `savefig` is given. With no date, a figure that is drawn again has the same bytes.
 METADATA: dict[str, dict[str, str | None]] = {
     ".png": {"Software": MAKER},
@@ -108,7 +109,8 @@ def _is_our_archive(path: Path) -> bool:
 
 def _is_our_markdown(text: str) -> bool:
     """The title alone is no mark, since notes on the project may well have it."""
-    return text.startswith(f"# {TITLE}\n") and f"\n<details><summary>{KEY_TITLE}</summary>\n" in text
+    is_report = text.startswith(f"# {TITLE}\n") and f"\n<details><summary>{KEY_TITLE}</summary>\n" in text
+    return is_report or text.startswith(MARKDOWN_MARK)
 
 
 def _is_our_summary(text: str) -> bool:
