@@ -21,12 +21,11 @@ if TYPE_CHECKING:
     from ac_gq_jax.core.rule import Caveat, Diagnostic, Records, Rule, Sample, Task
     from ac_gq_jax.core.sampling import Law, Sampler, Source
     from ac_gq_jax.core.settings import Setting
-    from ac_gq_jax.core.simulation import Simulation
     from ac_gq_jax.errors import InputError
     from ac_gq_jax.jax_tools.runtime import use_machine
     from ac_gq_jax.report.plots import plot_rates
     from ac_gq_jax.reproduction import plot, reproduce
-    from ac_gq_jax.runs.binding import bind
+    from ac_gq_jax.runs.binding import Simulation, bind
     from ac_gq_jax.runs.commands import predict, run
     from ac_gq_jax.search.counterexamples import falsify
     from ac_gq_jax.search.divergence import worst
@@ -84,7 +83,7 @@ _MODULES = {
     "Sample": "core.rule",
     "Sampler": "core.sampling",
     "Setting": "core.settings",
-    "Simulation": "core.simulation",
+    "Simulation": "runs.binding",
     "Source": "core.sampling",
     "Task": "core.rule",
     "bind": "runs.binding",

@@ -26,6 +26,10 @@ class InputError(ValueError):
         return as_typed(super().__str__())
 
 
+class Unsupported(InputError):
+    """A limit of this package, and no mistake of the user's."""
+
+
 class ProcessLost(Exception):
     """Another process of the same sweep has stopped."""
 

@@ -92,7 +92,8 @@ class ExperimentRun:
         fixed = getattr(self.module, "FIXED", ())
         fixed = set(map(flag, [fixed] if isinstance(fixed, str) else fixed))
         self.flags = {name: value for name, value in flags.items() if name not in fixed}
-        shared = sorted(next(iter(built_in().values())).path.parent.glob("_*.py"))
+        home = next(iter(built_in().values())).path.parent
+        shared = sorted([*home.glob("_*.py"), *home.parent.glob("examples/*.py")])
         self.stamp: dict[str, Any] = {
             "experiment": self.name,
             "profile": profile,

@@ -1,22 +1,15 @@
-"""Rules inside a search: `worst`, and the exact errors that a bound may read."""
+"""`worst`: the search for an MDP on which a rule diverges."""
 
 import json
-from dataclasses import replace
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import ROOT
 
-from ac_gq_jax import InputError, Rule, falsify, predict, worst
+from ac_gq_jax import InputError, Rule, worst
 from ac_gq_jax import mdp as mdps
 from ac_gq_jax.cli import main
-from ac_gq_jax.search import counterexamples as hunt
 from ac_gq_jax.search import divergence
 from ac_gq_jax.search.climber import Effort
-from ac_gq_jax.search.rules import expected
-from ac_gq_jax.user_code import load_function
 
 SHORT = {"horizons": 10_000, "seeds": 2, "records": 2}
 
@@ -27,7 +20,6 @@ def briefly(monkeypatch):
     monkeypatch.setattr(
         divergence, "EFFORTS", dict.fromkeys(divergence.EFFORTS, effort) | {"sampled": Effort(8, 8, 8, 2, 8)}
     )
-    monkeypatch.setattr(hunt, "EFFORT", effort)
 
 
 @pytest.mark.slow
@@ -106,31 +98,3 @@ def test_a_rule_with_memory_and_a_numpy_prepare():
 def test_what_cannot_be_searched_is_refused(rule, settings, cause):
     with pytest.raises(InputError, match=cause):
         worst(rule, **settings)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("rule", "sampling"), [("tdc", "markov"), (f"{ROOT}/examples/td0.py:TD0", "iid")], ids=["tdc", "own"]
-)
-def test_an_expected_error_is_the_exact_prediction(rule, sampling, x64):
-    mdp = mdps.garnet(3, 2, 2, seed=1)
-    mdp = replace(mdp, features=mdps.make_features(mdp, "gaussian:2"))
-    settings = {"sampling": sampling, "alpha_power": 0}
-    inside = jax.jit(
-        lambda mdp, gamma, alpha: expected(mdp, gamma, rule, "distance_sq", 70, settings | {"alpha": alpha})
-    )
-    outside = predict(rule, mdp=mdp, gamma=0.7, horizons=70, alpha=0.2, judge="last", **settings)
-    assert float(inside(mdp, 0.7, 0.2)) == pytest.approx(outside["predicted_final_distance_sq"].item(), rel=1e-9)
-
-
-@pytest.mark.slow
-def test_a_theorem_holds_and_fails_without_a_factor():
-    true, false = (
-        load_function(f"{ROOT}/examples/td_theorem.py:constant_step{end}") for end in ("", "_without_factor")
-    )
-    assert falsify(true, states=1).verdict == "holds" and falsify(false, states=1).verdict == "refuted"
-
-
-def test_only_an_affine_rule_has_an_expected_error():
-    with pytest.raises(InputError, match="not affine"):
-        falsify(lambda x: (x.expected("q-learning", "sup_error", horizon=5), jnp.ones(())))

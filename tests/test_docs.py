@@ -33,6 +33,7 @@ def readme(made, printed):
 def core(made, printed):
     assert numbers_after("own loop:", printed) == pytest.approx(numbers_after("run:", printed), rel=1e-3)
     assert numbers_after("slope in alpha:", printed)[0] > 0
+    assert numbers_after("exact slope at the best alpha:", printed) == pytest.approx([0], abs=1e-3)
     without, with_correction = numbers_after("without, and with:", printed)
     assert without != pytest.approx(with_correction, rel=0.01)
 
@@ -43,7 +44,8 @@ def equations(made, printed):
 
 
 def falsify(made, printed):
-    assert "simulation: refuted" in printed
+    assert "left = 90/19 exceeds right = 9/5" in printed
+    assert numbers_after("exponent:", printed) == pytest.approx([2], abs=0.05)
 
 
 def own_mdp(made, printed):

@@ -81,7 +81,7 @@ MDP = {
         None, "the discount (default: the MDP's own, else {gamma})", parse=several(number()), dimension="gamma"
     ),
     "reward_range": Setting((0.0, 1.0), "LOW,HIGH of a Garnet's rewards", parse=interval),
-    "start": Setting(None, "the first state's id, or uniform (default: the MDP's own)", parse=str),
+    "start": Setting(None, "the first state's id, uniform or stationary (default: the MDP's own)", parse=str),
     "layout": Setting(None, "the order of the arrays' axes: sas, ass or ssa", parse=choice("sas", "ass", "ssa")),
     "restart": Setting(
         0.0,

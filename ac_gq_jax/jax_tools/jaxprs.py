@@ -15,6 +15,7 @@ CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_j
 ROUTINES = dict.fromkeys(("lu", "cholesky", "triangular_solve"), 1) | dict.fromkeys(
     ("qr", "geqrf", "householder_product", "eig", "eigh", "svd", "schur"), 32
 )
+ROUNDS, CALL = 8, 100  # guesses: of a `while` loop, and at the work of calling LAPACK
 
 
 def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
@@ -138,3 +139,20 @@ def largest_array(jaxpr: Jaxpr) -> int:
     """Return the size of the largest array that a program makes."""
     made = (one.aval for equation in equations(jaxpr) for one in equation.outvars)
     return max((math.prod(getattr(one, "shape", ())) for one in made), default=1)
+
+
+def total_work(jaxpr: Jaxpr) -> float:
+    """Return a rough count of a program's operations on single numbers. A loop of unknown length counts as `ROUNDS`."""
+
+    def work(equation: JaxprEqn) -> float:
+        name, params = equation.primitive.name, equation.params
+        sizes = [math.prod(getattr(one, "shape", ())) for one in shapes([*equation.invars, *equation.outvars])]
+        if inner := list(jaxprs_in_params(params)):
+            return sum(map(total_work, inner)) * (ROUNDS if name == "while" else params.get("length", 1))
+        if name == "dot_general":
+            return sizes[-1] * math.prod(shapes(equation.invars)[0].shape[i] for i in params["dimension_numbers"][0][0])
+        if name in ROUTINES:
+            return ROUTINES[name] * (CALL + max(sizes) * shapes(equation.invars)[0].shape[-1])
+        return sizes[-1] if equation.outvars else 0
+
+    return sum(map(work, jaxpr.eqns))

@@ -7,12 +7,12 @@ products.
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 from numpy.typing import NDArray
 
 from ac_gq_jax.core.means import Transitions
@@ -66,11 +66,11 @@ class Exact(NamedTuple):
     growth: float
 
 
-def make_chain(dynamics: Dynamics, centre: Array) -> Chain:
-    """Return the chain of x − centre."""
+def make_chain(dynamics: Dynamics, centre: Array, time: ArrayLike = 0.0) -> Chain:
+    """Return the chain of x − centre, for step sizes that do not decay."""
 
     def directions(x: Array) -> Array:
-        [noise] = dynamics.noises(x, jnp.zeros(()), every=True)
+        [noise] = dynamics.noises(x, jnp.asarray(time, float), every=True)
         return noise.direction
 
     task, size = dynamics.task(), len(centre)
@@ -95,6 +95,12 @@ def mean_chain(dynamics: Dynamics, chain: Chain) -> Chain:
     return Chain(jnp.tensordot(source.probability, chain.changes, 1)[None], jnp.ones(1), nowhere, nowhere, jnp.ones(1))
 
 
+def fixed_point(dynamics: Dynamics, start: Array) -> Array:
+    """Return the mean update's fixed point that is nearest the start. About it, small errors lose no digits."""
+    mean = mean_chain(dynamics, make_chain(dynamics, start)).changes[0]
+    return start - jnp.linalg.pinv(mean[:-1, :-1], rtol=max(1e-7, 100 * jnp.finfo(mean.dtype).eps)) @ mean[:-1, -1]
+
+
 def one_step(chain: Chain, degree: int) -> Steps:
     """Return the map of the moments of this degree. For degree 2 it is X ← E[MXMᵀ]."""
     places, each = len(chain.first), chain.chance[:, None, None] * lifted(chain.changes, degree)
@@ -112,17 +118,17 @@ def doubled(steps: Steps) -> Steps:
     return Steps(moves / jnp.maximum(moves.sum(0), 1e-300), kept, twice)
 
 
-def moments(chain: Chain, x: Array, horizon: Array, degree: int) -> tuple[Array, Array]:
-    """Return the mean of the monomials over the steps t < T, and at T."""
+def moments(chain: Chain, x: Array, horizon: Any, degree: int) -> tuple[Array, Array]:
+    """Return the mean of the monomials over the steps t < T, and at T. It is differentiable if T is not traced."""
     first = jnp.outer(chain.first, monomials(x, degree))
 
-    def double(current: tuple) -> tuple:
+    def double(_: Array, current: tuple) -> tuple:
         left, steps, block, total, now = current  # `block` sums the moments over as many steps as `steps` takes
         total, now = jnp.where(left % 2, jnp.stack([block + steps(total), steps(now)]), jnp.stack([total, now]))
         return left // 2, doubled(steps), block + steps(block), total, now
 
-    start = (horizon, one_step(chain, degree), first, 0 * first, first)
-    *_, total, now = jax.lax.while_loop(lambda current: current[0] > 0, double, start)
+    bits = horizon.bit_length() if isinstance(horizon, int) else 64 - jax.lax.clz(jnp.int64(horizon))
+    *_, total, now = jax.lax.fori_loop(0, bits, double, (horizon, one_step(chain, degree), first, 0 * first, first))
     return total.sum(0) / horizon, now.sum(0)
 
 
@@ -140,7 +146,6 @@ def lifted_degrees(posed: Posed, errors: tuple[str, ...] | None = None) -> dict[
     degrees = {name: max(form.degrees[name], 2) for name in errors or form.degrees}
     obstacles = {
         "the rule chooses its own actions": dynamics.bound.rule.policy or dynamics.bound.rule.sampler,
-        "the step changes with time": form.timed or "alpha_decay" in numbers or "beta_decay" in numbers,
         "there is a projection": "radius" in numbers,
         "an update is made of several samples": 1 < dynamics.batch < np.inf,
         "the start is random": posed.drawn or len(posed.starts) > 1,
@@ -159,6 +164,8 @@ def lifted_degrees(posed: Posed, errors: tuple[str, ...] | None = None) -> dict[
 def predict(posed: Posed, *, last: bool) -> Exact:
     """Return an affine rule's exact errors, or raise NotPredictable. Where a moment overflows they are infinite."""
     dynamics, degrees, errors = posed.dynamics, lifted_degrees(posed), dict[str, Shares]()
+    if posed.form.timed or "alpha_decay" in dynamics.numbers or "beta_decay" in dynamics.numbers:
+        raise NotPredictable("the step changes with time")
     for degree in sorted({2, *degrees.values()}):
         solve = partial(_solve, dynamics, posed.starts[0], degree, last, bool(dynamics.batch == np.inf))
         means, whole_map = jax.device_get(solve(np.float64(0)))
@@ -189,10 +196,7 @@ def _growth(whole_map: NDArray, size: int) -> float:
 def _solve(
     dynamics: Dynamics, start: Array, degree: int, last: bool, noiseless: bool, nudge: Array
 ) -> tuple[dict[str, tuple[Mean, Mean]], Array]:
-    """Moments are taken about the mean update's fixed point, where small errors lose no digits."""
-    mean = mean_chain(dynamics, make_chain(dynamics, start)).changes[0]
-    centre = start - jnp.linalg.pinv(mean[:-1, :-1], rtol=1e-7) @ mean[:-1, -1]
-    chain = make_chain(dynamics, centre)
+    chain = make_chain(dynamics, centre := fixed_point(dynamics, start))
     chain = chain._replace(changes=chain.changes * (1 + nudge))
     paths = totals = mean_errors(dynamics, still := mean_chain(dynamics, chain), start, centre, degree, last=last)
     if not noiseless:

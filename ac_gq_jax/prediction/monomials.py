@@ -66,6 +66,12 @@ def polynomial_means(
     return {name: Mean(weights @ one, jnp.abs(weights) @ jnp.abs(one)) for name, one in values.items()}
 
 
+def coefficients(function: Callable[[Array], Array], size: int, degree: int) -> Float[Array, "monomials ..."]:
+    """Return those of the `monomials` in a polynomial of at most this degree, whose values may be arrays."""
+    _, nodes, to_weights = _lattice(size, degree)
+    return jnp.tensordot(to_weights.T, jax.vmap(function)(jnp.asarray(nodes)), 1)
+
+
 @cache
 def _lattice(size: int, degree: int) -> tuple[NDArray, NDArray, NDArray]:
     """Return each monomial's powers of x, as many nodes, and the matrix that takes moments to the nodes' weights."""

@@ -1,5 +1,6 @@
 """`falsify`: the search for an MDP that breaks anyone's inequality. `docs/falsify.md` is the guide."""
 
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -8,9 +9,10 @@ from numpy.typing import NDArray
 
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.jax_tools.runtime import on_host
+from ac_gq_jax.mdp.ids import counted
 from ac_gq_jax.search.arithmetic.arrays import each
 from ac_gq_jax.search.climber import Effort
-from ac_gq_jax.search.finding import Finding, counted
+from ac_gq_jax.search.finding import Finding
 from ac_gq_jax.search.hunt import Hunt, as_batch
 from ac_gq_jax.search.inequality import Inequality, Sizes, name_of
 from ac_gq_jax.search.proof import written
@@ -45,7 +47,7 @@ def falsify(
         raise InputError(f"A bound must be a function of x that returns two sides, but is a {type(bound).__name__}.")
     sizes, seed = checked_sizes(states, actions, features, gamma), whole("seed", seed, 0)
     with on_host():
-        first = Hunt(Trial(bound, sizes, EFFORT.batch, seed), EFFORT, seed)
+        first = Hunt(Trial(bound, sizes, EFFORT, seed), seed)
         if first.refutation:
             return _refuted(first, _fewest_states(first, seed))
         if first.undecided:
@@ -57,7 +59,7 @@ def falsify(
                 f"In floating point, {name_of(bound)} failed wherever its hypotheses held, and exact arithmetic "
                 "confirmed no failure. Write it in a form that loses fewer digits, or add a tolerance on the right."
             )
-        return _unproved(first, nearest, "holds")
+        return _on_fresh_seeds(first, nearest) if first.trial.sampled else _unproved(first, nearest, "holds")
 
 
 def require_instances(trial: Trial) -> None:
@@ -88,10 +90,10 @@ def _fewest_states(first: Hunt, seed: int) -> Hunt:
     shorter = EFFORT._replace(rounds=EFFORT.rounds // 2, seconds=EFFORT.seconds / 2 / max(len(fewer), 1))
     for count in fewer:
         try:
-            trial = Trial(bound, sizes._replace(states=count), EFFORT.batch, seed)
+            trial = Trial(bound, sizes._replace(states=count), shorter, seed)
         except InputError:  # the statement needs more states
             continue
-        if (smaller := Hunt(trial, shorter, seed)).refutation:
+        if (smaller := Hunt(trial, seed)).refutation:
             return smaller
     return first
 
@@ -107,11 +109,12 @@ def _refuted(first: Hunt, smallest: Hunt) -> Finding:
     assert first.refutation and smallest.refutation
     found = smallest.simplest(smallest.refutation)
     judgement, common = found.judgement, _common(first, smallest.trial, found.values)
+    proof = "statistical" if smallest.trial.sampled else judgement.kind
     return Finding(
         **common | {"printed": _written(common["printed"], found)},
         verdict="refuted",
-        proof=judgement.kind,
-        exact=judgement.fractions if judgement.kind == "exact" else None,
+        proof=proof,
+        exact=judgement.fractions if proof == "exact" else None,
         left=judgement.sides[0],
         right=judgement.sides[1],
         ratio=_ratio(*judgement.sides),
@@ -124,6 +127,19 @@ def _unproved(hunt: Hunt, values: Instance, verdict: str, reason: str = "") -> F
     shown = _ratio(left, right) if right or left > 0 else guarded
     common = _common(hunt, hunt.trial, values)
     return Finding(**common, verdict=verdict, reason=reason, left=left, right=right, ratio=shown, largest_ratio=shown)
+
+
+def _on_fresh_seeds(hunt: Hunt, nearest: Instance) -> Finding:
+    """Estimate the sides of the nearest instance again, since the search has sought out what its own seeds favour."""
+    examined = hunt.prover(nearest)
+    if examined.judgement.proved:
+        hunt.refutation = examined
+        return _refuted(hunt, hunt)
+    left, right = examined.judgement.sides
+    if not left <= right:
+        return _unproved(hunt, nearest, "undecided", str(examined.judgement.obstacle or "its sides are too close"))
+    found = _unproved(hunt, nearest, "holds")
+    return replace(found, left=left, right=right, ratio=_ratio(left, right), largest_ratio=_ratio(left, right))
 
 
 def _common(first: Hunt, trial: Trial, values: Instance) -> dict[str, Any]:

@@ -13,12 +13,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ac_gq_jax.mdp.ids import counted
 from ac_gq_jax.mdp.io.read_npz import MAKER
+from ac_gq_jax.search.arithmetic.estimates import FRESH_SEEDS, STANDARD_ERRORS
 from ac_gq_jax.search.witness_tables import PAGES, Rows, as_html, as_text, table
 from ac_gq_jax.store.files import atomically
 
 WIDTH = 110  # of printed text
 LONGEST_FRACTION = 60  # in characters
+PROOFS = {
+    "exact": "This is proved in exact fractions.",
+    "interval": "This is proved in intervals that hold the true values.",
+    "statistical": f"This is confirmed on {FRESH_SEEDS:,} fresh seeds, by over {STANDARD_ERRORS} standard errors.",
+}
 KEY = "Below, s is a state, a an action and s′ the next state. The MDP starts in state 0."
 
 
@@ -105,7 +112,7 @@ class Finding(Witnessed):
 
     Attributes:
         verdict: `refuted`, `holds` or `undecided`.
-        proof: of a refutation, `exact` or `interval`.
+        proof: of a refutation, `exact`, `interval`, or `statistical` where a side is sampled.
         exact: the two sides as fractions, if the proof is exact.
         reason: why the verdict is `undecided`.
         ratio, left, right: on the witness. For a negative right side the ratio is 1 + (left − right)/|right|.
@@ -161,9 +168,8 @@ class Finding(Witnessed):
         ratio = f", a ratio of {self.ratio:.7g}" if self.right > 0 and math.isfinite(self.ratio) else ""
         found = f"With {self._sizes()}, left {left} exceeds right {right}{ratio}."
         if self.proof:
-            arithmetic = "exact fractions" if self.proof == "exact" else "intervals that hold the true values"
-            return [found, f"This is proved in {arithmetic}."]
-        return [found, f"That is in floating point. It is no proof, and may be rounding: {self.reason}."]
+            return [found, PROOFS[self.proof]]
+        return [found, f"That is how the search computed it, and is no proof: {self.reason}."]
 
     def _search(self) -> list[str]:
         nearest = f"left = {self.left:.6g} and right = {self.right:.6g}"
@@ -188,7 +194,3 @@ def _side(value: float, exact: Fraction | None) -> str:
     if exact is None or len(str(exact)) > LONGEST_FRACTION:
         return f"≈ {value:.7g}"
     return f"= {exact}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

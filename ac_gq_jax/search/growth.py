@@ -1,6 +1,5 @@
 """How fast a rule's params grow on one MDP as its steps shrink, for each unit of the sum of the steps α."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import jax
@@ -8,14 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ac_gq_jax.core.bound_rule import BoundRule, Program
-from ac_gq_jax.core.rule import Numbers, Params, Sample, Task
-from ac_gq_jax.core.samplers import policy_table
-from ac_gq_jax.core.sampling import Sampler
+from ac_gq_jax.core.bound_rule import BoundRule
+from ac_gq_jax.core.rule import Numbers
 from ac_gq_jax.core.step import State, take_step
 from ac_gq_jax.jax_tools.projection import project, squared_norm
-from ac_gq_jax.mdp.sampling.transitions import choose
 from ac_gq_jax.prediction.dynamics import Dynamics
+from ac_gq_jax.search.traced_sampler import TracedSampler
 
 FAR = 1e6
 STAGES, JUDGED = 10, 3  # each stage follows the mean path twice as long as the last
@@ -56,46 +53,16 @@ def path_growth(dynamics: Dynamics, start: Array) -> Array:
     return jnp.where(jnp.linalg.norm(end) > FAR / 100, least, -jnp.abs(least))
 
 
-@dataclass(frozen=True)
-class AnyMDP(Sampler):
-    """Draws from an MDP that may be traced, and so has no tables made of it. A position is a pair, or all of them."""
-
-    program: Program
-    sampling: str
-
-    def first(self, task: Task, params: Params, key: Array, noise: Array) -> tuple[Array, ...]:
-        if self.sampling == "synchronous":
-            return tuple(jnp.indices(task.mdp.available.shape, jnp.int32))
-        return jnp.int32(0), jnp.int32(0)
-
-    def draw(self, task: Task, params: Params, position: tuple, noise: Array) -> tuple[Sample, tuple]:
-        mdp, (state, action) = task.mdp, position
-        policy = policy_table(self.program, task, params) if self.program.rule.policy else mdp.behaviour
-        if self.sampling in ("iid", "mean"):
-            state, action = jnp.divmod(_pick(task.law.reshape(-1), noise[2]), mdp.actions)
-        there = _pick(mdp.transition[state, action], noise[0])
-        sample = Sample(state, action, mdp.reward[state, action, there], there, _pick(policy[there], noise[1]))
-        return sample, position if self.sampling == "synchronous" else sample[3:]
-
-    def word(self, noise: Array) -> Array:
-        return (noise.reshape(-1)[-1] * 2**32).astype(jnp.uint32)
-
-
-@partial(jnp.vectorize, signature="(n),()->()")
-def _pick(law: Array, uniform: Array) -> Array:
-    return choose(jnp.cumsum(law), uniform)
-
-
 def sampled_growth(bound: BoundRule, numbers: Numbers, sampling: str, steps: int = STEPS) -> Array:
     """Run the rule from far out, on fixed random numbers. This serves where the mean update hides a memory's effect.
 
     More steps are smaller ones. The growth that their noise causes falls with them, and a true growth does not.
     """
-    sampler, rng, key = AnyMDP(bound.program, sampling), np.random.default_rng(0), jax.random.key(0)
+    sampler, rng, key = TracedSampler(bound.program, sampling), np.random.default_rng(0), jax.random.key(0)
     numbers = numbers | {name: STEP_SUM / steps * numbers[name] for name in ("alpha", "beta")}
     params = bound.start(task := bound.task(numbers), key)
     position = sampler.first(task, params, key, jnp.zeros(3))
-    uniforms = jnp.asarray(rng.random((2, steps // 2, 3, *position[0].shape)))
+    uniforms = jnp.asarray(rng.random((2, steps // 2, *sampler.noise_shape(task))))
 
     def half(state: State, uniforms: Array) -> tuple[State, Array]:
         state = jax.lax.scan(lambda now, noise: (take_step(bound, sampler, now, noise), None), state, uniforms)[0]

@@ -1,17 +1,18 @@
 """The search of one size of MDP, in which every violation is put to the prover."""
 
+import time
+
 import numpy as np
 from numpy.typing import NDArray
 
-from ac_gq_jax.search.arithmetic.scalars import FINE, MAYBE
-from ac_gq_jax.search.climber import Effort, Search, join
+from ac_gq_jax.search.arithmetic.scalars import FINE, MAYBE, YES
+from ac_gq_jax.search.climber import Search, join
 from ac_gq_jax.search.prover import Examined, Prover
 from ac_gq_jax.search.ranges import Instance
 from ac_gq_jax.search.rounding import simplify
 from ac_gq_jax.search.sides import RELATIVE
 from ac_gq_jax.search.trial import Trial
 
-SHORTLIST = 64  # of each goal's best points, which are checked again
 TRIES = 4  # of the violations of each kind, after each round
 PATIENCE = 4 * 10**6  # the prover's work on doubtful violations, and again on making a witness simple
 
@@ -26,13 +27,13 @@ class Hunt:
             nudged it could not settle.
     """
 
-    def __init__(self, trial: Trial, effort: Effort, seed: int) -> None:
+    def __init__(self, trial: Trial, seed: int) -> None:
         self.trial, self.prover = trial, Prover(trial)
         self.refutation: Examined | None = None
         self.undecided: Examined | None = None
         self.dismissed = self.unclear = 0
         self._best, self._tried, self._ending = -np.inf, set[bytes](), False
-        self.search = Search(trial.heights, trial.size, effort, seed).run(self._unsettled)
+        self.search = Search(trial.heights, trial.size, trial.effort, seed).run(self._unsettled)
         self._examine_violations(self.search)
 
     def _unsettled(self, search: Search) -> NDArray:
@@ -46,9 +47,9 @@ class Hunt:
 
     def shortlist(self, search: Search, *goals: int) -> Instance:
         """Peaks may be flukes of rounding, so the list also has points from all the way down."""
-        found = search.found
-        spread = found.pick(np.linspace(0, len(found.at) - 1, SHORTLIST).astype(int))
-        return self.trial.values(join(*(found.best(goal, SHORTLIST) for goal in goals), spread).at)
+        found, count = search.found, self.trial.effort.climbers // 2
+        spread = found.pick(np.linspace(0, len(found.at) - 1, count).astype(int))
+        return self.trial.values(join(*(found.best(goal, count) for goal in goals), spread).at)
 
     def _examine_violations(self, search: Search) -> None:
         suspects, self.trial.suspects = self.trial.suspects, []
@@ -92,9 +93,11 @@ class Hunt:
     def simplest(self, found: Examined) -> Examined:
         """Return a violation with simpler numbers, which is proved if `found` is."""
         firm = self.trial.check(as_batch(found.values)).ratio[0] > 1 + RELATIVE
-        allowed = self.prover.work + PATIENCE
+        allowed, deadline = self.prover.work + PATIENCE, time.process_time() + self.trial.effort.seconds
 
         def ratios(values: Instance) -> NDArray:
+            if time.process_time() > deadline:
+                return np.zeros(len(next(iter(values.values()))))
             checked = self.trial.check(values)
             return checked.ratio if firm else checked.unguarded
 
@@ -117,22 +120,23 @@ class Hunt:
 
     def least_factors(self) -> dict[str, float]:
         """Return, for each term, the largest (left − the other terms)/term that was found."""
-        factors = {}
-        for row, name in enumerate(self.trial.terms, 1):
-            values = self.shortlist(self.search, 1 + row)
-            checked = self.trial.check(values, row)
-            factors[name] = np.nan
-            for place in np.argsort(-checked.ratio, kind="stable")[:SHORTLIST]:
-                if checked.ratio[place] > -np.inf and self._is_true(one_of(values, place), checked.ratio[place]):
-                    factors[name] = float(checked.left[place] / checked.right[place])
-                    break
-        return factors
+        return {name: self._least_factor(row) for row, name in enumerate(self.trial.terms, 1)}
 
-    def _is_true(self, values: Instance, factor: float) -> bool:
-        """A factor above 1 is a violation, and so needs a proof, unless the verdict is that there can be none."""
-        if factor <= 1 + RELATIVE or (self.undecided and not self.refutation):
-            return True
-        return self.refutation is not None and self.prover(values).judgement.proved
+    def _least_factor(self, row: int) -> float:
+        """The best few instances are solved again, since a search is drawn to rounding and to lucky seeds."""
+        values = self.shortlist(self.search, 1 + row)
+        checked = self.trial.check(values, row)
+        order = np.argsort(-checked.ratio, kind="stable")[: (checked.ratio > -np.inf).sum()]
+        factors = []
+        for place in _spread(order):
+            examined = self.prover(one_of(values, place))
+            left, right = checked.left[place], checked.right[place]
+            if examined.terms and not examined.terms[row - 1].out_of_reach:
+                left, right = examined.terms[row - 1].sides
+                if examined.terms[row - 1].applies != YES:
+                    continue
+            factors.append(left / right)
+        return max((float(one) for one in factors if not np.isnan(one)), default=np.nan)
 
 
 def one_of(values: Instance, row: int) -> Instance:

@@ -5,6 +5,7 @@ import math
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,13 +15,14 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from ac_gq_jax.core.rule import Rule
-from ac_gq_jax.errors import TRACED, InputError
+from ac_gq_jax.errors import TRACED, InputError, Unsupported, is_users
 from ac_gq_jax.mdp import MDP
+from ac_gq_jax.search.expectations import expected
 from ac_gq_jax.search.ranges import Instance, Range, Ranges
-from ac_gq_jax.search.rules import expected
 from ac_gq_jax.search.sides import Sides, flat
 from ac_gq_jax.search.small_mdps import tiny_mdp
 
+PACKAGE = Path(__file__).parents[1]
 OWN = ("transition", "reward", "features", "gamma")
 
 
@@ -47,6 +49,7 @@ class Unknowns:
         self._values, (self.states, self.actions, features, gamma) = values, sizes
         self._sizes, self._declared = sizes, declared
         self._shown: Instance = {}
+        self._sampled = False
         self._possible: Any = True  # whether every array has some value in its range
         self._ranges: dict[str, Range] = {}
         self._stretched: Instance = {}  # arrays whose ends are not numbers: their unknowns are shares of the range
@@ -112,13 +115,17 @@ class Unknowns:
                 raise InputError(f"the quantity {name!r} is complex, so show its parts")
             self._shown[name] = value.astype(float)
 
-    def expected(self, rule: str | Rule, error: str, *, horizon: int, **settings: Any) -> Array:
-        """Return the exact mean of an affine rule's error after `horizon` steps on this MDP.
+    def expected(self, rule: str | Rule, error: str | Callable, *, horizon: int, **settings: Any) -> Array:
+        """Return the mean of a rule's error after `horizon` steps on this MDP.
 
-        `settings` are those of `run`, so a constant step α needs `alpha_power=0`. The steps and the rule's own numbers
-        may depend on `x`. `judge="average"` gives the mean over the steps, and `target=` a policy to evaluate.
+        `error` is a name of the rule's, or a function of its output, such as `lambda out: out["theta"].sum() ** 2`.
+        It is exact for an affine rule or under `sampling="mean"`, and else sampled. `settings` are those of `run`, so
+        a constant step α needs `alpha_power=0`. Steps, radii and the rule's own numbers may depend on `x`.
+        `judge="average"` gives the mean over the steps, and `target=` a policy to evaluate.
         """
-        return expected(self.mdp, self.gamma, rule, error, horizon, settings)
+        mean, sampled = expected(self.mdp, self.gamma, rule, error, horizon, settings)
+        self._sampled |= sampled
+        return mean
 
     def _named(self, name: str, within: Range) -> Array:
         if not isinstance(name, str) or name in OWN:
@@ -147,12 +154,14 @@ class Reading(NamedTuple):
     Attributes:
         sides: by row and entry. Row 0 is the bound. Then each of the `terms` has one, which sets it against the left
             side less the other terms.
+        sampled: whether a side rests on an estimate.
         arrays, shown: those that the bound saw, and those that it asked to have printed.
     """
 
     sides: Sides
     terms: tuple[str, ...]
     ranges: dict[str, Range]
+    sampled: bool
     arrays: Instance
     shown: Instance
 
@@ -167,9 +176,28 @@ def read(bound: Inequality, sizes: Sizes, values: Instance, declared: Ranges | N
     x = Unknowns(sizes, values, declared)
     try:
         sides, terms = _sides(bound(x))
-        return Reading(sides._replace(when=sides.when & x._possible), terms, x._ranges, x._arrays(), x._shown)
+        sides = sides._replace(when=sides.when & x._possible)
+        return Reading(sides, terms, x._ranges, x._sampled, x._arrays(), x._shown)
     except Exception as error:
+        if limit := _our_limit(error):
+            raise Unsupported(f"ac-gq cannot search {name_of(bound)}: {limit}.") from error
         raise InputError(_explain(bound, error)) from error
+
+
+def _our_limit(error: BaseException | None) -> str | None:
+    """Return the limit of this package that an error comes from, if it is one."""
+    frames: list[traceback.FrameSummary] = []
+    while error is not None:
+        if isinstance(error, Unsupported):
+            return str(error).rstrip(".")
+        frames += traceback.extract_tb(error.__traceback__)
+        if isinstance(error, jax.errors.JAXTypeError):
+            since = list(takewhile(lambda frame: not is_users(frame.filename), reversed(frames)))
+            ours = [frame.name for frame in since if Path(frame.filename).is_relative_to(PACKAGE / "mdp")]
+            remedy = "To change x.mdp, use dataclasses.replace. For V*, use optimal_q"
+            return f"`{ours[-1]}` takes only arrays that do not depend on x. {remedy}" if ours else None
+        error = error.__cause__ or error.__context__
+    return None
 
 
 def _sides(returned: Any) -> tuple[Sides, tuple[str, ...]]:

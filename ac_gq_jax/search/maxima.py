@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from flint import arb
 from numpy.typing import NDArray
 
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.jax_tools.runtime import on_host
-from ac_gq_jax.search.arithmetic.scalars import YES, is_undefined, is_unknown
+from ac_gq_jax.search.arithmetic.scalars import YES, is_unknown, nearest_float
 from ac_gq_jax.search.climber import Effort, Search
 from ac_gq_jax.search.counterexamples import checked_sizes, require_instances, whole
 from ac_gq_jax.search.hunt import one_of
@@ -115,20 +116,21 @@ def _against_zero(f: Callable, keywords: dict[str, Any]) -> Inequality:
 
 
 def _climb(bound: Inequality, sizes: Sizes, seed: int) -> Peak:
-    trial = Trial(bound, sizes, EFFORT.batch, seed)
-    search = Search(trial.heights, trial.size, EFFORT, seed).run(lambda _: np.array([EXCESS]))
+    trial = Trial(bound, sizes, EFFORT, seed)
+    search = Search(trial.heights, trial.size, trial.effort, seed).run(lambda _: np.array([EXCESS]))
     require_instances(trial)
     found = search.found.best(EXCESS, len(search.found.at))
     places = np.unique(np.geomspace(1, len(found.at), 2 * TRIES).astype(int)) - 1
     listed, prover = trial.values(found.at[places]), Prover(trial)
     candidates = [one_of(listed, row) for row in range(len(places))] + trial.suspects[-TRIES:]
     judged = [(values, prover(values).judgement) for values in candidates]
-    exact = [(one.sides[0], values) for values, one in judged if one.applies == YES and _is_sharp(one.left)]
-    unsettled = judged[0][1].obstacle is not None and found.heights[0, EXCESS] > -math.inf
+    exact = [(_at_least(one.left), values) for values, one in judged if one.applies == YES]
+    exact = [pair for pair in exact if not math.isnan(pair[0])]
+    unsettled = judged[0][1].obstacle is not None and found.heights[0, EXCESS] > -math.inf and not trial.sampled
     if unsettled and not any(value >= found.heights[0, EXCESS] for value, _ in exact):
         value, values, proved = float(trial.check(listed).left[0]), candidates[0], False
     elif exact:
-        (value, values), proved = max(exact, key=lambda pair: pair[0]), True
+        (value, values), proved = max(exact, key=lambda pair: pair[0]), not trial.sampled
     else:
         raise InputError(f"The largest values of {name_of(bound)} were all rounding's, as after a division by 0.")
     arrays, shown = trial.witness(values)
@@ -136,10 +138,9 @@ def _climb(bound: Inequality, sizes: Sizes, seed: int) -> Peak:
     return Peak(value, proved, search.cut_short, witness | {f"shown_{name}": one for name, one in shown.items()})
 
 
-def _is_sharp(value: Any) -> bool:
-    if is_undefined(value) or is_unknown(value):
-        return False
-    return not hasattr(value, "rad") or value.rad() <= 1e-6 * abs(value) + 1e-30
+def _at_least(value: Any) -> float:
+    """Return the lower end of an interval, or NaN if nothing is known."""
+    return nearest_float(value.lower() if isinstance(value, arb) else value) if not is_unknown(value) else math.nan
 
 
 def _dataset(peak: Peak, along: str | None) -> xr.Dataset:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.search.arithmetic.estimates import FRESH_SEEDS
 from ac_gq_jax.search.arithmetic.interpreter import ExactFunction
-from ac_gq_jax.search.arithmetic.scalars import MAYBE, PRECISION, OutOfReach
+from ac_gq_jax.search.arithmetic.scalars import MAYBE, PRECISION, OutOfReach, Undecided
 from ac_gq_jax.search.inequality import read
 from ac_gq_jax.search.proof import Judgement, as_fractions, judge
 from ac_gq_jax.search.ranges import Instance
@@ -16,10 +17,11 @@ from ac_gq_jax.search.trial import Trial
 
 
 class Examined(NamedTuple):
-    """An instance, the judgement on it, and the exact arrays that the bound saw or showed."""
+    """An instance, the judgements on the bound and on its terms, and the exact arrays that it saw or showed."""
 
     values: Instance
     judgement: Judgement
+    terms: list[Judgement]
     arrays: dict[str, Any]
     shown: dict[str, Any]
 
@@ -33,11 +35,16 @@ class Prover:
 
     def __call__(self, values: Instance, precision: int = PRECISION) -> Examined:
         if isinstance(self._program, OutOfReach):
-            return Examined(values, Judgement(MAYBE, obstacle=self._program), {}, {})
+            return Examined(values, Judgement(MAYBE, obstacle=self._program), [], {}, {})
         function, fixed = self._program
         sides, arrays, shown = function(as_fractions(fixed | values, self.trial.ranges), precision=precision)
         self.work = function.work
-        return Examined(values, judge(sides, self.trial.floor), arrays, shown)
+        judgement, *terms = (judge(row, self.trial.floor) for row in sides)
+        if self.trial.sampled and judgement.obstacle and not judgement.out_of_reach:
+            judgement = judgement._replace(
+                obstacle=Undecided(f"{FRESH_SEEDS:,} fresh seeds cannot tell its sides apart")
+            )
+        return Examined(values, judgement, terms, arrays, shown)
 
     @cached_property
     def _program(self) -> tuple[ExactFunction, Instance] | OutOfReach:
@@ -50,7 +57,7 @@ class Prover:
 
         def evaluate(values: Instance) -> tuple:
             reading = read(trial.bound, trial.sizes, values, trial.declared)
-            return Sides(*(side[0] for side in reading.sides)), reading.arrays, reading.shown
+            return list(map(Sides, *reading.sides)), reading.arrays, reading.shown
 
         is_fixed = isinstance(trial.sizes.gamma, float)
         for fixed in ({"gamma": np.float64(trial.sizes.gamma)} if is_fixed else {}, {}):  # type: ignore[arg-type]

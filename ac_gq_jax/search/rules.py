@@ -11,24 +11,23 @@ from jaxtyping import Array
 
 from ac_gq_jax.algorithms import find_rule
 from ac_gq_jax.core.bound_rule import BoundRule
-from ac_gq_jax.core.cells import Cell, error_names, make_cell
+from ac_gq_jax.core.cells import Cell, make_cell
 from ac_gq_jax.core.general_settings import CHAIN, PREDICT
 from ac_gq_jax.core.general_settings import MDP as OF_THE_MDP
 from ac_gq_jax.core.index_check import check_indices
 from ac_gq_jax.core.preparing import prepare_traced
 from ac_gq_jax.core.rule import Rule
 from ac_gq_jax.core.settings import flag, parse_settings
-from ac_gq_jax.core.theory import Theory
-from ac_gq_jax.errors import InputError, NotPredictable
+from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp import MDP, make_mdp, stationary_law
-from ac_gq_jax.mdp.precision import without_rounding
-from ac_gq_jax.prediction import moments
-from ac_gq_jax.prediction.dynamics import Dynamics, pose
+from ac_gq_jax.prediction.dynamics import Dynamics
 
 SEARCHED = (*OF_THE_MDP, *CHAIN, "episodic")  # settings that the search's MDP replaces
 
 
-def stand_in(algorithm: str | Rule, shape: tuple[int, ...], target: bool, settings: Mapping[str, Any]) -> Cell:
+def stand_in(
+    algorithm: str | Rule, shape: tuple[int, ...], target: bool, settings: Mapping[str, Any], theta0: bool = False
+) -> Cell:
     """Return the rule's cell, at its longest horizon, on an MDP with features of this shape and every move possible."""
     rule, _, code = find_rule(algorithm)
     if taken := [key for key in settings if key in SEARCHED]:
@@ -40,6 +39,7 @@ def stand_in(algorithm: str | Rule, shape: tuple[int, ...], target: bool, settin
         rng.random((states, actions)),
         features=rng.uniform(-1, 1, shape) / np.sqrt(shape[-1]),
         target=policy if target else None,
+        theta0=rng.random(shape[-1]) if theta0 else None,
         gamma=0.5,
     )
     rule = replace(rule, defaults={key: value for key, value in rule.defaults.items() if key not in SEARCHED})
@@ -57,7 +57,7 @@ def rebound(cell: Cell, mdp: MDP, gamma: Any, own: Mapping[str, Any]) -> BoundRu
     """Return the cell's rule on a traced MDP. `own` replaces some of the rule's settings."""
     mdp, rule = jax.tree.map(jnp.asarray, replace(mdp, gamma=None)), cell.bound.rule
     uniform = jnp.full(mdp.available.shape, 1 / mdp.available.size)
-    law = stationary_law(mdp, mdp.behaviour) if cell.model.chain else uniform
+    law = stationary_law(mdp, mdp.behaviour) if cell.model.chain and not cell.model.on_policy else uniform
     task = cell.bound.shared._replace(
         mdp=mdp, features=mdp.features, gamma=jnp.asarray(gamma, float), law=law, solved=None
     )
@@ -65,41 +65,16 @@ def rebound(cell: Cell, mdp: MDP, gamma: Any, own: Mapping[str, Any]) -> BoundRu
     return replace(cell.bound, shared=task._replace(solved=solved))
 
 
+def with_rewards(law: Any, mdp: MDP) -> Any:
+    """Return a stand-in's list of samples with another MDP's rewards."""
+    state, action, _, next_state, _ = samples = law.listing.samples
+    samples = samples._replace(reward=mdp.reward[state, action, next_state])
+    return replace(law, listing=replace(law.listing, samples=samples))
+
+
 def on_mdp(dynamics: Dynamics, bound: BoundRule, numbers: Mapping[str, Any]) -> tuple[Dynamics, Array]:
     """Return a stand-in's dynamics for a rule that was bound again, and their start."""
-    law: Any = dynamics.law
-    state, action, _, next_state, _ = samples = law.listing.samples
-    samples = samples._replace(reward=bound.shared.mdp.reward[state, action, next_state])
-    law = replace(law, listing=replace(law.listing, samples=samples))
+    law = with_rewards(dynamics.law, bound.shared.mdp)
     params = bound.start(bound.task(dict(numbers)), jax.random.key(0))
     dynamics = replace(dynamics, bound=bound, law=law, numbers=dict(numbers), params=params)
     return dynamics, dynamics.flatten(params)
-
-
-def expected(mdp: MDP, gamma: Any, algorithm: str | Rule, error: str, horizon: int, settings: dict[str, Any]) -> Array:
-    """Return an affine rule's exact mean error at step T or, under `judge="average"`, over the steps before it."""
-    mdp = replace(mdp, target=settings.pop("target", None))
-    traced = {name: value for name, value in settings.items() if isinstance(value, jax.core.Tracer)}
-    known = {name: value for name, value in settings.items() if name not in traced}
-    with jax.core.eval_context(), without_rounding(False):
-        cell = stand_in(
-            algorithm, mdp.features.shape, mdp.target is not None, {"judge": "last", **known, "horizons": horizon}
-        )
-        if error not in (names := error_names(cell)):
-            raise InputError(f"the rule has no error {error!r}. Its errors are {', '.join(names)}")
-        if fixed := set(traced) - {"alpha", "beta", *cell.bound.program.own_numbers}:
-            raise InputError(f"only alpha, beta and the rule's own numbers may depend on x, and {min(fixed)} does")
-        try:
-            degree = moments.lifted_degrees(posed := pose(cell, Theory({})), (error,))[error]
-        except NotPredictable as reason:
-            raise InputError(f"x.expected needs an affine rule with a constant step, and {reason}") from None
-    steps = {
-        name: traced.pop(name) * horizon ** -cell.settings[f"{name}_power"]
-        for name in ("alpha", "beta")
-        if name in traced
-    }
-    dynamics, start = on_mdp(posed.dynamics, rebound(cell, mdp, gamma, traced), cell.numbers | traced | steps)
-    chain = moments.make_chain(dynamics, 0 * start)
-    chain = moments.mean_chain(dynamics, chain) if cell.settings["sampling"] == "mean" else chain
-    last = cell.settings["judge"] == "last"
-    return moments.mean_errors(dynamics, chain, start, 0 * start, degree, last=last)[error].value

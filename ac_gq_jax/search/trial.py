@@ -13,9 +13,9 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from ac_gq_jax.errors import InputError
-from ac_gq_jax.jax_tools.jaxprs import sources, trace
-from ac_gq_jax.search.climber import random_points
+from ac_gq_jax.errors import InputError, Unsupported
+from ac_gq_jax.jax_tools.jaxprs import sources, total_work, trace
+from ac_gq_jax.search.climber import Effort, random_points
 from ac_gq_jax.search.inequality import Inequality, Sizes, name_of, read
 from ac_gq_jax.search.program import batched, quick_jit
 from ac_gq_jax.search.ranges import Instance, Range, decode, dimension
@@ -23,7 +23,8 @@ from ac_gq_jax.search.sides import RELATIVE, Sides, ratio
 
 NUDGE = 1e-11  # the share of the way to a random instance
 SAFETY = 100  # times the spread
-COPIES = 64  # of an instance that is checked again. While climbing there are two
+CHECKED = 16  # instances in a batch that are checked again, with the rest their copies. While climbing there are two
+BATCH_WORK, FEWEST_CLIMBERS, MOST_WORK = 2e8, 8, 1e8  # a costly bound gets smaller batches, up to this work for one
 FLOOR, LEAST_FLOOR = 1e-7, 1e-12  # the first exceeds the root of a rounding error; smaller sides get a lower floor
 
 
@@ -43,6 +44,8 @@ class Trial:
     """A bound's program. Use it within `on_host`.
 
     Attributes:
+        effort: the one asked for, or less for a costly bound.
+        sampled: whether a side rests on an estimate.
         declared, ranges: the unknowns that the bound asks for, and those on which its sides depend.
         terms, shown: the names of the right side's terms, and of the quantities to print.
         tried, met, finite: how many instances were climbed over, met the hypotheses, and had finite sides too.
@@ -51,16 +54,18 @@ class Trial:
         nearest: the instance of largest ratio on which the bound does not fail at all.
     """
 
-    def __init__(self, bound: Inequality, sizes: Sizes, batch: int, seed: int) -> None:
-        self.bound, self.sizes, self.batch, self.rng = bound, sizes, batch, np.random.default_rng([seed, 1])
+    def __init__(self, bound: Inequality, sizes: Sizes, effort: Effort, seed: int) -> None:
+        self.bound, self.sizes, self.rng = bound, sizes, np.random.default_rng([seed, 1])
         self.tried = self.met = self.finite = self.undefined = 0
         self.suspects: list[Instance] = []
         self.nearest: Instance | None = None
         self._nearest_ratio = -np.inf
         sides = jax.jit(lambda values: read(bound, sizes, values).sides)
-        self.declared, self.terms, self.shown = outline(bound, sizes)
+        self.declared, self.terms, self.shown, self.sampled = outline(bound, sizes)
         blank = {name: np.zeros(each.shape) for name, each in self.declared.items()}
         jaxpr, traced = sides.trace(blank).jaxpr.jaxpr, trace(sides, blank)
+        self.effort = _affordable(effort, total_work(jaxpr), name_of(bound))
+        self.batch = batch = self.effort.batch
         used = sources(traced.operations, traced.results)
         self.ranges = {name: each for name, each in self.declared.items() if traced.arguments[0][name] in used}
         if not self.ranges:
@@ -118,15 +123,15 @@ class Trial:
     @np.errstate(all="ignore")
     def check(self, values: Instance, row: int = 0) -> Checked:
         """Try some instances again, each beside many nudged copies. A `row` above 0 is that of a term."""
-        count, each = len(next(iter(values.values()))), self.batch // COPIES
+        count, each, copies = len(next(iter(values.values()))), CHECKED, self.batch // CHECKED
         found = []
         for first in range(0, count, each):
-            lanes = np.tile(np.arange(first, first + each) % count, COPIES)
+            lanes = np.tile(np.arange(first, first + each) % count, copies)
             sides = self._sides(self._nudged({name: value[lanes] for name, value in values.items()}, keep=each))
-            copies = Sides(*(side[:, row].reshape(COPIES, each, -1) for side in sides))
-            left, right, slack, counts = self._guarded(copies)
+            by_copy = Sides(*(side[:, row].reshape(copies, each, -1) for side in sides))
+            left, right, slack, counts = self._guarded(by_copy)
             ratios = _where_counted(counts, ratio(left, right, slack))
-            unguarded = _where_counted(np.asarray(copies.when)[0], ratio(left, right, self.floor)).max(1)
+            unguarded = _where_counted(np.asarray(by_copy.when)[0], ratio(left, right, self.floor)).max(1)
             found.append([*np.stack([ratios, left, right])[:, np.arange(each), ratios.argmax(1)], unguarded])
         return Checked(*np.concatenate(found, 1)[:, :count])
 
@@ -159,12 +164,23 @@ class Trial:
         return left[0], right[0], slack, np.isfinite(slack) & (when.all(0) if self.roomy else when[0])
 
 
+def _affordable(effort: Effort, work: float, name: str) -> Effort:
+    if work > MOST_WORK:
+        raise Unsupported(
+            f"One instance of {name} takes about {work:.0e} operations, and a search takes at most {MOST_WORK:.0e}. "
+            "Use a shorter horizon, or fewer states."
+        )
+    while effort.climbers > FEWEST_CLIMBERS and effort.batch * work > BATCH_WORK:
+        effort = effort._replace(climbers=effort.climbers // 2, draws=min(effort.draws, 8))
+    return effort
+
+
 def _where_counted(counts: NDArray, values: NDArray) -> NDArray:
     return np.where(counts & ~np.isnan(values), values, -np.inf)
 
 
-def outline(bound: Inequality, sizes: Sizes) -> tuple[dict[str, Range], tuple[str, ...], tuple[str, ...]]:
-    """Return the unknowns that a bound asks for, and the names of its terms and of what it shows. It is only traced."""
+def outline(bound: Inequality, sizes: Sizes) -> tuple[dict[str, Range], tuple[str, ...], tuple[str, ...], bool]:
+    """Return a bound's unknowns, the names of its terms and of what it shows, and whether it samples."""
     readings = []
     jax.eval_shape(lambda: readings.append(read(bound, sizes, {})))
-    return readings[0].ranges, readings[0].terms, tuple(readings[0].shown)
+    return readings[0].ranges, readings[0].terms, tuple(readings[0].shown), readings[0].sampled

@@ -21,9 +21,11 @@ from ac_gq_jax.core.cells import (
 from ac_gq_jax.core.general_settings import IN_MEMORY, FeatureArray
 from ac_gq_jax.core.models import label
 from ac_gq_jax.core.rule import Rule
+from ac_gq_jax.core.schedules import SCHEDULED, scheduled, split_schedules
 from ac_gq_jax.core.settings import Setting, Values, parse_settings
 from ac_gq_jax.core.step_formulas import STEPS, step_formula
 from ac_gq_jax.core.validation import check_among
+from ac_gq_jax.errors import InputError
 from ac_gq_jax.sweep.grid import Grid
 
 
@@ -38,6 +40,7 @@ class Plan:
         changed: the names of those that are not at their defaults.
         unused: the names of those that play no part.
         judged: whether its errors get verdicts.
+        scheduled: the steps that were given as functions of t. They are then part of `rule`.
     """
 
     rule: Rule
@@ -52,10 +55,16 @@ class Plan:
     cells: list[Cell]
     notes: list[str]
     judged: bool = True
+    scheduled: tuple[str, ...] = ()
 
 
 def make_plan(rule: Rule, name: str, code: str | None, given: Mapping[str, Any], **replaced: Setting) -> Plan:
     """Check the settings, prepare each MDP and bind the rule. It needs `on_host`."""
+    given, schedules = split_schedules(rule, given)
+    if schedules:
+        if given.get("beside"):
+            raise InputError("--beside does not share a step that is a function of t. Run each rule with one --seed.")
+        rule, name, code = scheduled(rule, schedules), name + SCHEDULED + " and ".join(schedules), None
     options = settings_of(rule, **replaced)
     values = parse_settings(options, given)
     general = fixed_values(rule) | {key: values[key] for key, one in options.items() if one.general}
@@ -65,7 +74,8 @@ def make_plan(rule: Rule, name: str, code: str | None, given: Mapping[str, Any],
     cells = make_cells(rule, code, options, values, grid.listed)
     changed = tuple(key for key, option in options.items() if key == "mdp" or values[key] != option.default)
     config, unused = _config(options, values, cells), unused_settings(rule, options, values)
-    return Plan(rule, name, code, options, general, config, changed, unused, grid, cells, _notes(cells))
+    plan = Plan(rule, name, code, options, general, config, changed, unused, grid, cells, _notes(cells))
+    return replace(plan, scheduled=tuple(schedules))
 
 
 def settings_in_effect(plan: Plan) -> Values:
@@ -79,6 +89,8 @@ def step_sizes(plan: Plan) -> str:
     """Return the steps by which the rule's update is multiplied, as formulas and as numbers."""
 
     def words(step: str) -> str:
+        if step in plan.scheduled:
+            return f"{STEPS[step]} = the given function of t"
         names = (step, f"{step}_power", f"{step}_decay")
         formulas = dict.fromkeys(step_formula(*(cell.settings[name] for name in names)) for cell in plan.cells)
         text, sizes = f"{STEPS[step]} = {' or '.join(formulas)}", [cell.numbers[step] for cell in plan.cells]

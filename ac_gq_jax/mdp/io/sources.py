@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.builtin import baird, frozen_lake, garnet, leaky, random_walk
 from ac_gq_jax.mdp.episodes import with_ends, with_features
+from ac_gq_jax.mdp.exact import behaviour_law
 from ac_gq_jax.mdp.ids import start_law, state_ids
 from ac_gq_jax.mdp.io.layouts import check_layout
 from ac_gq_jax.mdp.io.read_arrays import read_arrays
@@ -50,15 +51,23 @@ def load_mdp(
             `(transition, reward)`, or a mapping with the keys of an .npz file. In memory, transitions and rewards
             may be lists of sparse matrices or object arrays of matrices, one per action.
         mdp_seed, reward_range: which Garnet is drawn.
-        start: the id of the first state, or `uniform`, in place of the source's own start.
+        start: the id of the first state, `uniform`, or the behaviour's `stationary` distribution, in place of the
+            source's own start.
         layout: the order of the axes of dense 3-D transitions and rewards: `sas`, `ass` or `ssa`. By default it is
             `sas`, or `ass` beside matrices per action, and is refused if another order would give another MDP.
         gamma: the discount that `leaky` is built for, 0.9 by default. No other source depends on it.
         features: an array, in place of the source's own. It may leave out the terminal states.
     """
     check_layout(layout)
-    mdp = _read(source, mdp_seed, reward_range, start, layout, gamma)
+    stationary = str(start).strip() == "stationary"
+    mdp = _read(source, mdp_seed, reward_range, None if stationary else start, layout, gamma)
     mdp = with_ends(mdp) if features is None else with_features(mdp, features)
+    if stationary and "stationary" not in state_ids(mdp):
+        if mdp.terminal.any():
+            raise InputError(
+                "--start stationary is for an MDP without terminal states. Its start is part of its chain."
+            )
+        return replace(mdp, start=behaviour_law(mdp).sum(-1))
     if start is None or _is_gymnasiums(source):  # there the start decides which states end an episode
         return mdp
     return replace(mdp, start=start_law(start, state_ids(mdp), mdp.terminal))

@@ -7,18 +7,20 @@ from typing import Any
 import jax
 import numpy as np
 from flint import ctx
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 from numpy.typing import NDArray
 
-from ac_gq_jax.jax_tools.jaxprs import Operation, Trace, equations, trace
+from ac_gq_jax.jax_tools.jaxprs import Operation, Trace, equations, total_work, trace
 from ac_gq_jax.mdp.precision import without_rounding
 from ac_gq_jax.search.arithmetic import arrays, matrices, moves, scalars
 from ac_gq_jax.search.arithmetic.arrays import Complex, each, is_plain, is_real, truths
+from ac_gq_jax.search.arithmetic.estimates import ESTIMATE, Estimator
 from ac_gq_jax.search.arithmetic.scalars import OutOfReach, Undecided
 
 RULES = arrays.RULES | matrices.RULES
 OF_COMPLEX = ("abs", "real", "imag")
 MOST_WORK, OVERHEAD = 2 * 10**7, 20  # in operations on single numbers: of one call, and of one primitive
+FLOATS_FOR_ONE = 3000  # compiled operations that take as long as one of those
 
 
 def exactly(array: Any) -> Any:
@@ -46,6 +48,7 @@ class ExactFunction:
         with without_rounding(True):
             self._traced = trace(function, *like)
         self._inner: dict[ClosedJaxpr, Trace] = {}
+        self._estimators: dict[Jaxpr, Estimator] = {}
         self._constants: dict[int, dict[int, Any]] = {}
         self.work = self._allowed = 0
 
@@ -80,6 +83,9 @@ class ExactFunction:
                 raise OutOfReach("it computes with complex numbers")
             return RULES[name](*operands)
         self._count(name, params, operands)
+        if operation.primitive is ESTIMATE:
+            self.work += int(total_work(params["jaxpr"])) // FLOATS_FOR_ONE
+            return self._estimators.setdefault(params["jaxpr"], Estimator(params["jaxpr"]))(operands)
         if name in CONTROL:
             return CONTROL[name](self._call, operands, **params)
         if name in moves.IN_NUMPY and isinstance(operands[0], np.ndarray):

@@ -1,0 +1,72 @@
+"""A mean that is sampled. In a proof it is a confidence interval, from seeds that the search has never seen."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flint import arb
+from jax.core import ShapedArray, eval_jaxpr
+from jax.extend.core import Jaxpr, Primitive
+from jax.interpreters import batching
+from jaxtyping import Array
+from numpy.typing import NDArray
+
+from ac_gq_jax.mdp.precision import without_rounding
+from ac_gq_jax.search.arithmetic import scalars
+from ac_gq_jax.search.arithmetic.arrays import each, is_real
+from ac_gq_jax.search.program import quick_jit
+
+FRESH_SEEDS, STANDARD_ERRORS = 4096, 6
+ROUNDING = 1e-9  # relative, of a run in floats and of what it is given
+
+ESTIMATE = Primitive("estimate")
+ESTIMATE.def_abstract_eval(lambda *_, jaxpr: ShapedArray((), np.float64))
+
+
+def estimate(run: Callable[[Array], Array], seeds: int) -> Array:
+    """Return the mean of a function of a key. In floats its keys are always the same, so a search can climb it."""
+
+    def runs(key: Array, count: int) -> Array:
+        return jax.vmap(run)(jax.random.split(key, count))
+
+    if not without_rounding.value:
+        return runs(jax.random.key(0), seeds).mean()
+    with without_rounding(False):
+        closed = jax.make_jaxpr(partial(runs, count=FRESH_SEEDS))(jax.random.key(0))
+    return ESTIMATE.bind(*closed.consts, jaxpr=closed.jaxpr)
+
+
+def _each_lane(operands: tuple, axes: tuple, *, jaxpr: Jaxpr) -> tuple[Array, int]:
+    mapped = {i: jnp.moveaxis(operands[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+
+    def one_lane(lane: dict[int, Array]) -> Array:
+        return ESTIMATE.bind(*(lane.get(i, one) for i, one in enumerate(operands)), jaxpr=jaxpr)
+
+    return jax.lax.map(one_lane, mapped), 0
+
+
+batching.primitive_batchers[ESTIMATE] = _each_lane
+
+
+class Estimator:
+    """Runs one estimate, on new seeds at each call."""
+
+    def __init__(self, jaxpr: Jaxpr) -> None:
+        self._runs, self._calls = quick_jit(partial(eval_jaxpr, jaxpr)), 0
+
+    def __call__(self, operands: list[Any]) -> NDArray:
+        self._calls += 1
+        given = [each(_as_float, one).astype(float) if is_real(one) else one for one in operands]
+        [values] = jax.device_get(self._runs(given, jax.random.key(self._calls)))
+        with np.errstate(all="ignore"):
+            mean, doubt = values.mean(), STANDARD_ERRORS * values.std() / np.sqrt(len(values))
+        return np.array(arb(mean, doubt + ROUNDING * abs(mean)) if np.isfinite(doubt) else arb.nan(), object)
+
+
+def _as_float(number: scalars.Real) -> float:
+    if isinstance(number, arb) and not number.rad() < ROUNDING * (1 + abs(number.mid())):
+        raise scalars.Undecided("it samples a run whose settings are themselves not known well enough")
+    return scalars.nearest_float(number)

@@ -1,0 +1,170 @@
+"""`x.expected`: a rule's mean error on a traced MDP, exact where it can be, and else sampled."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ac_gq_jax.algorithms import find_rule
+from ac_gq_jax.core.bound_rule import BoundRule
+from ac_gq_jax.core.cells import Cell, resolved, run_numbers, settings_of
+from ac_gq_jax.core.rule import Numbers, Params, Rule, Task
+from ac_gq_jax.core.sampler_choice import make_sampler
+from ac_gq_jax.core.schedules import split_schedules
+from ac_gq_jax.core.settings import Setting, Values
+from ac_gq_jax.core.step import State
+from ac_gq_jax.errors import InputError, NotPredictable, Unsupported
+from ac_gq_jax.jax_tools.degrees import degrees
+from ac_gq_jax.jax_tools.jaxprs import trace
+from ac_gq_jax.jax_tools.streams import fold_in
+from ac_gq_jax.mdp import MDP, stationary_law
+from ac_gq_jax.mdp.precision import has_tracer, without_rounding
+from ac_gq_jax.prediction import expectation
+from ac_gq_jax.prediction.expectation import Schedules, Wanted
+from ac_gq_jax.search import rules
+from ac_gq_jax.search.arithmetic.estimates import estimate
+from ac_gq_jax.search.traced_sampler import TracedSampler
+
+FEWEST_SEEDS, MOST_SEEDS, SAMPLES = 8, 64, 3200  # of one estimate, while climbing
+
+
+def expected(
+    mdp: MDP, gamma: Any, algorithm: str | Rule, error: str | Callable, horizon: int, settings: Values
+) -> tuple[Array, bool]:
+    """Return the mean error at step T or, under `judge="average"`, over the steps before it, and if it is sampled."""
+    rule, settings = find_rule(algorithm)[0], dict(settings)
+    if callable(error):
+        algorithm = replace(rule, errors=_whole_output, residuals=None, rate=None, axes=None, caveats=())
+    mdp, gamma = _model(mdp, settings), settings.pop("gamma", gamma)
+    settings, schedules = split_schedules(rule, {"judge": "last"} | settings | {"horizons": horizon})
+    traced = {name: value for name, value in settings.items() if has_tracer(value)}
+    with jax.core.eval_context(), without_rounding(False):
+        known = settings | {name: _typical(name, settings_of(rule).get(name)) for name in traced}
+        cell = rules.stand_in(algorithm, mdp.features.shape, mdp.target is not None, known, mdp.theta0 is not None)
+        wanted = expectation.wanted_of(cell, "output" if callable(error) else error, cell.settings["judge"] == "last")
+    if callable(error):
+        wanted = wanted._replace(measure=error, degree=_degree(error, cell))
+    with jax.core.eval_context(), without_rounding(False):
+        affine, sampler = None, None
+        with suppress(NotPredictable):
+            affine = None if cell.bound.rule.sampler else expectation.as_affine(cell, wanted)
+        if affine is None and cell.settings["sampling"] == "mean":
+            sampler = make_sampler(cell.bound, cell.numbers, "mean")
+        one_path = sampler is not None and not expectation.starts_at_random(cell)
+    numbers, decays = expectation.split_decays(_numbers(cell, traced))
+    own = {name: numbers[name] for name in cell.bound.program.own_numbers if traced}
+    schedules = decays | schedules
+
+    def run(key: Array) -> Array:
+        return _one_run(rules.rebound(cell, mdp, gamma, own), cell, sampler, numbers, wanted, schedules, key)
+
+    if affine is not None:
+        dynamics, start = rules.on_mdp(affine.dynamics, rules.rebound(cell, mdp, gamma, own), numbers)
+        return expectation.affine_mean(affine._replace(dynamics=dynamics), wanted, start, 0 * start, schedules), False
+    if cell.bound.rule.sampler and (sampler is None or sampler.outcomes is not None):  # type: ignore[attr-defined]
+        raise Unsupported(
+            "a rule's own sampler is made for one MDP, so a search cannot draw from it. Give the rule a `mean`, and "
+            'pass sampling="mean"'
+        )
+    if one_path:
+        return run(jax.random.key(0)), False
+    seeds = SAMPLES // expectation.count_ticks(cell.bound, wanted.horizon)
+    return estimate(run, min(max(seeds, FEWEST_SEEDS), MOST_SEEDS)), True
+
+
+def _whole_output(task: Task, view: Params) -> dict[str, Array]:
+    """Stands for an error that is a function, and may read any of the output."""
+    return {"output": jnp.asarray(sum(leaf.sum() for leaf in jax.tree.leaves(view)), float)}
+
+
+def _degree(error: Callable, cell: Cell) -> float:
+    def output(bound: BoundRule, numbers: Numbers) -> Params:
+        return bound.view(bound.task(numbers), bound.start(bound.task(numbers), jax.random.key(0)))
+
+    view = jax.eval_shape(output, cell.bound, cell.numbers)
+    if getattr(jax.eval_shape(error, view), "shape", None) != ():
+        raise InputError("an error that is a function must return one number")
+    traced = trace(error, view)
+    return max(degrees(traced, dict.fromkeys(jax.tree.leaves(traced.arguments), 1))[traced.results], 1)
+
+
+def _model(mdp: MDP, settings: Values) -> MDP:
+    """Take out the settings that describe the MDP, and apply them."""
+    if not isinstance(mdp := settings.pop("mdp", mdp), MDP):
+        raise InputError("mdp must be an MDP, such as x.mdp or x.other_mdp(name)")
+    if has_tracer(mdp.terminal, mdp.available) or np.any(mdp.terminal) or not np.all(mdp.available):
+        raise Unsupported("the MDPs of a search have no terminal states, and every action in every state")
+    if mdp.random_rewards is not None:
+        raise Unsupported("the MDPs of a search have one reward for each transition")
+    settings.pop("episodic", None)
+    if isinstance(features := settings.pop("features", "one-hot" if mdp.features is None else mdp.features), str):
+        if features != "one-hot":
+            raise InputError("features must be an array or one-hot, since the search draws its own")
+        features = np.eye(mdp.available.size).reshape(mdp.states, mdp.actions, -1)
+    mdp = replace(mdp, features=jnp.asarray(features, float), target=settings.pop("target", mdp.target))
+    if jnp.ndim(settings.get("theta0", 0)):
+        mdp = replace(mdp, theta0=jnp.asarray(settings.pop("theta0"), float).reshape(mdp.features.shape[-1]))
+    mdp = replace(mdp, start=_start(mdp, settings.pop("start", None)))
+    if (restart := settings.pop("restart", None)) is not None:
+        mean = jnp.sum(mdp.transition * mdp.reward, -1)
+        mdp = replace(mdp, transition=(1 - restart) * mdp.transition + restart * mdp.start, reward=mean)
+    return mdp
+
+
+def _start(mdp: MDP, start: Any) -> Array:
+    if start is None:
+        return mdp.start
+    if np.shape(start) == (mdp.states,):
+        return jnp.asarray(start, float)
+    if start == "stationary":
+        return stationary_law(mdp, mdp.behaviour).sum(-1)
+    if start == "uniform":
+        return jnp.ones(mdp.states) / mdp.states
+    if str(start) not in map(str, range(mdp.states)):
+        raise InputError(f"start must be a state, a distribution, uniform or stationary, and is {start!r}")
+    return jnp.eye(mdp.states)[int(start)]
+
+
+def _typical(name: str, setting: Setting | None) -> Any:
+    """Return a value to check the rule with, in the place of a traced one. It must not switch anything off."""
+    if setting is None:
+        return 1.0  # the name is refused later, with a hint
+    if setting.role != "run":
+        raise Unsupported(f"{name} shapes the program that is compiled, so it cannot depend on x")
+    if math.isfinite(setting.low) and math.isfinite(setting.high):
+        return setting.low + (setting.high - setting.low) / 3
+    return min(max(0.5, setting.low + 0.5), setting.high - 0.5)
+
+
+def _numbers(cell: Cell, traced: Values) -> Numbers:
+    """Return the run's numbers, with the traced ones, and with the defaults that follow from those."""
+    following = {name: one for name, one in cell.given.items() if callable(one) and name in cell.numbers}
+    settings = cell.settings | traced
+    settings = resolved(settings | following, cell.model.facts()) if traced else settings
+    own = {name: settings[name] for name in cell.bound.program.own_numbers}
+    sizes = run_numbers(settings | {"horizon": jnp.asarray(float(settings["horizon"]))}, own)
+    return cell.numbers | {name: jnp.asarray(one, float) for name, one in sizes.items() if one is not None}
+
+
+def _one_run(
+    bound: BoundRule, cell: Cell, mean: Any, numbers: Numbers, wanted: Wanted, schedules: Schedules, key: Array
+) -> Array:
+    """`mean` is the stand-in's `ExactMean`, if the run draws no samples."""
+    task, zero = bound.task(numbers), jnp.zeros((), int)
+    params = bound.first_params(numbers, fold_in(key, 0))
+    drawing = TracedSampler(bound.program, cell.settings["sampling"])
+
+    def noise(tick: Array) -> Array | None:
+        return None if mean else jax.random.uniform(fold_in(fold_in(key, 1), tick + 1), drawing.noise_shape(task))
+
+    if mean and mean.outcomes:
+        mean = replace(mean, outcomes=rules.with_rewards(mean.outcomes, task.mdp))
+    position = (mean or drawing).first(task, params, key, noise(zero - 1))
+    first = State(params, position, zero, jax.random.key_data(key), zero, numbers)
+    return expectation.error_of_run(bound, mean or drawing, first, wanted, schedules, noise)
