@@ -10,17 +10,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from ac_gq_jax.mdp import stationary_law, td_fixed_point
+from ac_gq_jax.mdp import td_system
 
 HORIZON = 10_000
 
 
 def _sides(x: Any, forgetting: Array | float) -> tuple:
-    policy, theta = x.policy("behaviour"), td_fixed_point(x.mdp, x.gamma)
-    law, q = stationary_law(x.mdp, policy), x.features @ theta
-    omega = jnp.linalg.eigvalsh(jnp.einsum("sa,sai,saj->ij", law, x.features, x.features))[0]
-    delta = (x.reward - q)[..., None, None] + x.gamma * q
-    noise = jnp.einsum("sa,sat,tb,satb->", law * (x.features**2).sum(-1), x.transition, policy, delta**2)
+    *_, theta, omega, noise = td_system(x.mdp, x.gamma)
     alpha = x.array("share", (), 0.01, 1) * omega * (1 - x.gamma) / 8
     error = x.expected("td", "distance_sq", horizon=HORIZON, sampling="iid", alpha=alpha, alpha_power=0)
     start = jnp.exp(-alpha * forgetting * omega * HORIZON) * theta @ theta

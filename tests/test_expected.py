@@ -24,7 +24,8 @@ MDP = mdps.make_mdp(
 GAMMA, T = 0.7, 12
 PUBLISHED = {
     name: bound
-    for name, bound in runpy.run_path(str(ROOT / "examples" / "published.py")).items()
+    for file in ("published.py", "td_theorem.py")
+    for name, bound in runpy.run_path(str(ROOT / "examples" / file)).items()
     if callable(bound) and (bound.__doc__ or "").startswith(("True", "False"))
 }
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from support import assert_close
+from support import ROOT, assert_close
 
 import ac_gq_jax
 from ac_gq_jax import InputError
@@ -40,6 +40,12 @@ def test_the_end_of_an_episode_takes_no_time():
     mdp = mdps.make_mdp(moves, np.array([1.0, 3, 0]), terminal=np.array([False, False, True]))
     assert_close(mdps.gain(mdp, mdp.behaviour), 2)
     assert_close(mdps.bias(mdp, mdp.behaviour), [-0.5, 0.5, -0.5])
+
+
+@pytest.mark.slow
+def test_a_rule_with_no_discount_is_run_and_judged():
+    result = ac_gq_jax.run(f"{ROOT}/examples/average_reward.py:DIFFERENTIAL_TD", horizons=[1e4, 3e4, 1e5, 3e5, 1e6])
+    assert [rate.verdict for rate in ac_gq_jax.fit_rates(result)] == ["tight", "tight"]
 
 
 def with_random_rewards(mdp):

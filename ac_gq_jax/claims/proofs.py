@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import jax.numpy as jnp
+
 from ac_gq_jax.claims.claim import Check, Claim, Family, Result
 from ac_gq_jax.claims.families import Target, Worst, evaluate
 from ac_gq_jax.claims.ledger import LEDGER
@@ -18,7 +20,7 @@ def _judge(family: Family, target: Target, part: str, values: Instance, make: Ca
     """`make` turns the values into an instance."""
 
     def sides(values: Instance) -> Sides:
-        left, right, when = evaluate(family, [target], make(values))[0][part]
+        left, right, when = map(jnp.asarray, evaluate(family, [target], make(values))[0][part])
         return Sides(abs(left - right), 0 * right, when) if family.identities else Sides(left, right, when)
 
     with on_host():

@@ -22,7 +22,7 @@ def split_schedules(rule: Rule, given: Mapping[str, Any]) -> tuple[Values, dict[
     schedules, taken = {name: given[name] for name in STEPS if callable(given.get(name))}, settings_of(rule)
     if "beta" in schedules and not rule.fast:
         raise InputError("The rule has no fast weights, so it takes no --beta.")
-    unit = {}
+    unit: Values = {}
     for name in schedules:
         others = [key for key in (f"{name}_power", f"{name}_decay") if key in taken]
         if clashing := [key for key in others if np.any(given.get(key))]:

@@ -195,6 +195,8 @@ def check_gamma(gamma: float, episodic: MDP | None = None, policy: ArrayLike | N
     if 0 <= gamma < 1:
         return gamma
     why = " Without discounting, values need not be finite and neither paper applies." if gamma == 1 else ""
+    if gamma == 1 and episodic is not None:
+        why += " A rule for the average reward never reads γ, so it can keep the default."
     if gamma == 1 and episodic is not None and episodic.terminal.any():
         if not (endless := endless_states(episodic, policy)).any():
             return gamma

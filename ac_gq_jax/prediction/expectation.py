@@ -109,7 +109,7 @@ def _running_means(posed: Posed, horizon: int) -> NDArray:
     shares = np.where(rows, 1 / (times[:, None] + 1), 1)[:, None, :, None]
     follows = np.allclose(changes, shares * changes[0], rtol=1e-12, atol=1e-15)
     possible = changes[0].any((1, 2))
-    alone = np.array_equal(*np.broadcast_arrays(changes[0][possible][..., rows], -np.eye(len(rows))[:, rows]))
+    alone = (changes[0][possible][..., rows] == -np.eye(len(rows))[:, rows]).all()
     return rows[:-1] & follows & alone
 
 

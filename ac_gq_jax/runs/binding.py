@@ -55,7 +55,7 @@ class Simulation(simulation.Simulation):
         try:
             if projects:
                 raise NotPredictable("there is a projection")
-            if jax.tree.structure(params) != jax.tree.structure(cell.bound.param_shapes(cell.numbers)):
+            if len(jax.tree.leaves(params)) != len(jax.tree.leaves(cell.bound.param_shapes(cell.numbers))):
                 raise NotPredictable("these numbers give it other params than those that it was bound with")
             return expectation.as_affine(cell, wanted)
         except NotPredictable as reason:

@@ -109,9 +109,10 @@ def _refuted(first: Hunt, smallest: Hunt) -> Finding:
     assert first.refutation and smallest.refutation
     found = smallest.simplest(smallest.refutation)
     judgement, common = found.judgement, _common(first, smallest.trial, found.values)
+    common["printed"] = _written(common["printed"], found)
     proof = "statistical" if smallest.trial.sampled else judgement.kind
     return Finding(
-        **common | {"printed": _written(common["printed"], found)},
+        **common,
         verdict="refuted",
         proof=proof,
         exact=judgement.fractions if proof == "exact" else None,

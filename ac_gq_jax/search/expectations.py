@@ -160,7 +160,7 @@ def _one_run(
     params = bound.first_params(numbers, fold_in(key, 0))
     drawing = TracedSampler(bound.program, cell.settings["sampling"])
 
-    def noise(tick: Array) -> Array | None:
+    def noise(tick: Array) -> Any:
         return None if mean else jax.random.uniform(fold_in(fold_in(key, 1), tick + 1), drawing.noise_shape(task))
 
     if mean and mean.outcomes:

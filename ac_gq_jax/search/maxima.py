@@ -147,7 +147,7 @@ def _dataset(peak: Peak, along: str | None) -> xr.Dataset:
     """The axes have coordinates, so that witnesses of several sizes are padded with NaN."""
     pairs, arrays = peak.witness["reward"].shape, {}
     for name, array in peak.witness.items():
-        dims = AXES.get(name) or [f"{name}_{axis}" for axis in range(array.ndim)]
+        dims: Any = AXES.get(name) or [f"{name}_{axis}" for axis in range(array.ndim)]
         if name not in AXES and array.shape == pairs:
             dims = ("state", "action")
         title = f"witness_{name}" if name in (along, *Peak._fields) else name

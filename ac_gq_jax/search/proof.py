@@ -77,7 +77,7 @@ def judge(sides: Sides, floor: float) -> Judgement:
 
     with ctx.workprec(scalars.PRECISION):
         fails = np.minimum(when, each(exceeds, lefts, rights).astype(float))
-    ratios = ratio(*(each(nearest_float, side).astype(float) for side in (lefts, rights)), floor)
+    ratios = ratio(each(nearest_float, lefts).astype(float), each(nearest_float, rights).astype(float), floor)
     worst = np.lexsort((np.nan_to_num(ratios, nan=-np.inf), when, fails))[-1]
     obstacle = Undecided(TOO_WIDE) if fails[worst] == MAYBE else None
     return Judgement(fails[worst], lefts[worst], rights[worst], float(when[worst]), obstacle)

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from ac_gq_jax.errors import InputError
@@ -57,7 +58,8 @@ class Prover:
 
         def evaluate(values: Instance) -> tuple:
             reading = read(trial.bound, trial.sizes, values, trial.declared)
-            return list(map(Sides, *reading.sides)), reading.arrays, reading.shown
+            rows = zip(*map(jnp.unstack, reading.sides), strict=True)
+            return list(map(Sides._make, rows)), reading.arrays, reading.shown
 
         is_fixed = isinstance(trial.sizes.gamma, float)
         for fixed in ({"gamma": np.float64(trial.sizes.gamma)} if is_fixed else {}, {}):  # type: ignore[arg-type]

@@ -75,7 +75,8 @@ def _roots(matrix: NDArray) -> list[tuple[Real, Real]]:
         if factor.degree() == 1:
             found += [(-factor[0] / factor[1], ZERO)] * count
         else:
-            found += [(root.real, root.imag) for root, _ in factor.complex_roots()] * count
+            roots: Any = factor.complex_roots()  # with their multiplicities, though FLINT's types leave those out
+            found += [(root.real, root.imag) for root, _ in roots] * count
     return found
 
 
@@ -164,6 +165,5 @@ def _eig(stack: NDArray, *, compute_left_eigenvectors: bool, compute_right_eigen
 
 
 RULES: dict[str, Rule] = {
-    routine.__name__: partial(_stacked, routine)  # type: ignore[arg-type]
-    for routine in (lu, triangular_solve, cholesky, eigh, svd)
+    routine.__name__: partial(_stacked, routine) for routine in (lu, triangular_solve, cholesky, eigh, svd)
 } | {"eig": _eig}

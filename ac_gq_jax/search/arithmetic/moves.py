@@ -35,7 +35,8 @@ def _broadcast(array: NDArray, *, shape: tuple[int, ...], broadcast_dimensions: 
 
 
 def _slice(array: NDArray, *, start_indices: tuple, limit_indices: tuple, strides: tuple | None) -> NDArray:
-    return array[*map(slice, start_indices, limit_indices, strides or [1] * array.ndim), ...]
+    window: Any = (*map(slice, start_indices, limit_indices, strides or [1] * array.ndim), ...)
+    return array[window]
 
 
 # Most of a program is these, and JAX would compile each anew for each shape.
