@@ -69,8 +69,8 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     return Description(
         question="Does Greedy-GQ reach 1/√T with features from a uniform distribution?",
         claim="With α and β proportional to 1/√T, the mean of ‖∇J‖² is O(log T/√T), whatever the features.",
-        settings="The paper's two Garnet families, with uniform features like its rewards. These are nearly parallel, so J has slow "
-        f"directions. {GQ_CHOICES}",
+        settings="The paper's two Garnet families, with uniform features like its rewards. These are nearly parallel, "
+        f"so J has slow directions. {GQ_CHOICES}",
         seen=f"‖∇J‖² has {verdicts(gradient)}, and the tracking error {verdicts(pick(rates, 'tracking_error'))}. "
         f"{prediction_summary(gradient)} At T={far[0]['horizon'].values[-1]:.0e} the predicted slope is "
         f"{span(last, '.3f')}.",
