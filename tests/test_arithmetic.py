@@ -85,6 +85,7 @@ IRRATIONAL = {
     "norms": lambda m: (L.norm(m), L.norm(m[:3], 2), L.norm(m[0], 3), L.slogdet(m), L.cholesky(m @ m.T + jnp.eye(4))),
     "spectra": lambda m: (L.eigvalsh(m + m.T), abs(L.eigh(m + m.T)[1]), abs(L.eigvals(m)).max()),
     "spectra of intervals": lambda m: (L.eigvalsh(jnp.exp(m + m.T)), L.eigvals(jnp.exp(m)).real.max()),
+    "complex": lambda m: (abs(1 - m[0, 0] * L.eigvals(m)).max(), (L.eigvals(m) * (2 - 1j)).imag.max()),
     "fits": lambda m: (L.lstsq(jnp.exp(m[:, :2]), m[0])[0], L.pinv(m[:2]), L.pinv(jnp.outer(m[0], m[1]))),
     "our fits": lambda m: least_squares(m[:, :2], 1 + m[0] ** 2)[1],
 }

@@ -10,7 +10,7 @@ import optax
 import pytest
 from support import ROOT
 
-from ac_gq_jax import InputError, Rule, bind, falsify, get_rule, run
+from ac_gq_jax import InputError, Rule, bind, falsify, get_rule, predict, run
 from ac_gq_jax import mdp as mdps
 from ac_gq_jax.search import counterexamples, expectations
 from ac_gq_jax.search.climber import Effort
@@ -150,6 +150,7 @@ def test_the_gradient_of_a_mean_error_is_that_of_its_formula(x64):
         found = jax.jit(jax.value_and_grad(lambda alpha: sim.expected("square", alpha=alpha)))(0.02)
     with jax.enable_x64(True):
         np.testing.assert_allclose(found, jax.value_and_grad(mean_square)(0.02, 100), rtol=1e-9 if x64 else 1e-3)
+    assert jax.grad(lambda alpha: sim.expected("square", alpha=alpha))(0.0) == pytest.approx(-200, rel=1e-3)
     with pytest.raises(InputError, match="no exact answer here, since the error 'size' is no polynomial"):
         sim.expected("size")
 
@@ -165,9 +166,49 @@ def test_a_run_takes_a_schedule_as_the_step_itself(tmp_path):
         ({"alpha": schedule, "alpha_power": 0.5}, "the step itself"),
         ({"alpha": schedule, "beside": "td"}, "does not share"),
         ({"beta": schedule}, "no fast weights"),
+        ({"alpha": schedule, "variant": "vr", "sampling": "iid"}, "takes no step that is a function"),
+        ({"alpha": lambda t: 1 / t}, "from t = 0 on"),
+        ({"alpha": lambda t: jnp.ones(3)[t]}, "fails, on a float t"),
     ):
         with pytest.raises(InputError, match=cause):
             run(MEAN, **settings | change)
+
+
+@pytest.mark.slow
+def test_a_schedule_is_predicted_as_the_same_decay_is():
+    settings = {"horizons": 10**5, "judge": "last", "sampling": "iid"}
+    given = predict("td", alpha=lambda t: 0.05 * (t + 1) ** -0.3, **settings)
+    built_in = predict("td", alpha=0.05, alpha_decay=0.3, **settings)
+    name = "predicted_final_distance_sq"
+    assert given[name].item() == pytest.approx(built_in[name].item(), rel=0.02)
+
+
+@pytest.mark.slow
+def test_a_rules_defaults_and_an_mdps_own_discount_are_heeded():
+    drift = Rule(
+        start=lambda task, key: {"x": 0.0},
+        update=lambda task, params, sample: {"x": 1.0 * task.features.shape[-1]},
+        errors=lambda task, params: {"x": params["x"]},
+        defaults={"alpha": lambda cell: 1 - cell["gamma"], "alpha_power": 0, "features": "one-hot"},
+    )
+    assert inside(drift, "x")[0] == pytest.approx(6 * T * (1 - GAMMA))
+    assert inside(drift, "x", mdp=replace(MDP, gamma=0.2))[0] == pytest.approx(6 * T * 0.8)
+
+
+@pytest.mark.slow
+def test_an_event_too_rare_to_be_seen_refutes_nothing():
+    rare = Rule(
+        start=lambda task, key: {"x": 0.0},
+        update=lambda task, params, sample: {"x": 1.0 * (jax.random.uniform(task.key) < task.settings["p"])},
+        errors=lambda task, params: {"x": params["x"]},
+        settings={"p": 0.5},
+    )
+
+    def bound(x):
+        chance = x.array("chance", (), 0, 1e-5)
+        return chance / 2, x.expected(rare, "x", horizon=1, p=chance)
+
+    assert falsify(bound, states=1).verdict == "undecided"
 
 
 def test_a_stationary_start_is_refused_for_episodes():

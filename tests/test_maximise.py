@@ -75,6 +75,7 @@ def test_the_command_sweeps_a_keyword(tmp_path, capsys):
         (lambda x: x.reward.sum(), {"states": [2, 2]}, "different numbers"),
         (lambda x: x.reward.sum(), {"gamma": [0.5, 1]}, "gamma must be"),
         (lambda x: x.reward.sum(), {"horizon": 3}, "horizon"),
+        (lambda x, value: value * x.reward.sum(), {"value": [1, 2]}, "another name"),
         (lambda x: x.reward, {}, "one number"),
         (lambda x: (x.reward.sum(), 1.0), {}, "one number"),
     ],

@@ -162,6 +162,20 @@ def test_an_ill_conditioned_violation_refutes():
     assert found.proof == "exact" and found.exact[0] > 10**9 and math.isfinite(found.left)
 
 
+def test_a_bound_that_is_tiny_everywhere_is_judged_on_its_own_scale():
+    found = falsify(lambda x: (x.gamma**300 * x.reward.sum(), x.gamma**300), states=1)
+    assert (found.verdict, found.ratio) == ("refuted", 2)
+
+
+def test_a_witness_keeps_the_states_that_a_bound_names():
+    def bound(x):
+        return x.reward[2, 0] + x.transition[2, 0, 1], 1.5
+
+    assert len(falsify(bound, states=3).witness["reward"]) == 3
+    with pytest.raises(InputError, match="index 2 on an axis of length 2"):
+        falsify(bound, states=2)
+
+
 def test_what_exact_arithmetic_cannot_run_is_undecided():
     found = falsify(lambda x: (i0e(x.reward[0, 0]), 0.5), states=1)
     assert (found.verdict, found.proof) == ("undecided", None) and "bessel_i0e" in found.reason in words(found)

@@ -75,6 +75,22 @@ class Setting:
         return self.needs[1] if self.needs and not self.needs[0](values) else None
 
 
+class Watched(dict):
+    """Settings that note which of them are read."""
+
+    def __init__(self, settings: Values) -> None:
+        super().__init__(settings)
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.read.add(name)
+        return super().get(name, default)
+
+
 def completed(name: str, declared: Any) -> Setting:
     """Return a setting or a bare default with its parser, dimension and role."""
     one = declared if isinstance(declared, Setting) else Setting(declared)

@@ -19,7 +19,7 @@ from ac_gq_jax.core.preparing import prepare, prepare_reads, prepare_traced, pre
 from ac_gq_jax.core.rule import Params
 from ac_gq_jax.core.sampler_choice import make_sampler, own_sampler
 from ac_gq_jax.core.sampling import Sampler
-from ac_gq_jax.core.settings import Setting, Values, parse_settings
+from ac_gq_jax.core.settings import Setting, Values, Watched, parse_settings
 from ac_gq_jax.core.step import State
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.jax_tools.pytrees import fingerprint, in_precision
@@ -118,7 +118,7 @@ class Simulation:
         facts = self._cell.model.facts() | {"listed": self._listed()}
         following = {name: one for name, one in self._cell.given.items() if callable(one)}
         for name in following.keys() - free.keys() if changed else ():
-            following[name](seen := _Watched(facts | self.settings))
+            following[name](seen := Watched(facts | self.settings))
             if "listed" not in seen.read and (cause := seen.read & changed):  # those set a shape for a whole sweep
                 raise InputError(f"The setting {name!r} follows from {min(cause)}, so give {min(cause)} to `bind`.")
         return resolved(self.settings | {name: following[name] for name in following.keys() & free} | checked, facts)
@@ -162,22 +162,6 @@ class Simulation:
             in_jax = self._built_in or self._prepare_traces(frozenset(changed))
             return prepare_traced(cell.bound.rule, task, changed, cell.bound.shared.solved, in_jax=in_jax)
         return prepare(cell.bound.rule, task._replace(settings=task.settings | changed))
-
-
-class _Watched(dict):
-    """Settings that note which of them are read."""
-
-    def __init__(self, settings: Values) -> None:
-        super().__init__(settings)
-        self.read: set[str] = set()
-
-    def __getitem__(self, name: str) -> Any:
-        self.read.add(name)
-        return super().__getitem__(name)
-
-    def get(self, name: str, default: Any = None) -> Any:
-        self.read.add(name)
-        return super().get(name, default)
 
 
 @partial(jax.jit, static_argnums=3)

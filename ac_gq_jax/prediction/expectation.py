@@ -138,7 +138,7 @@ def affine_mean(affine: Affine, wanted: Wanted, start: Array, centre: Array, sch
     def error(x: Array) -> dict[str, Array]:
         return {"": wanted.of(dynamics.bound, dynamics.numbers, dynamics.unflatten(centre + x))}
 
-    return polynomial_means(error, found, len(start), degree)[""].value
+    return polynomial_means(error, found, len(start), degree, still=1.0)[""].value
 
 
 def _step_by_step(

@@ -54,12 +54,20 @@ def lifted(change: Float[Array, "maps z z"], degree: int) -> Float[Array, "maps 
 
 
 def polynomial_means(
-    function: Callable[[Array], dict[str, Array]], moments: Float[Array, " monomials"], size: int, degree: int
+    function: Callable[[Array], dict[str, Array]],
+    moments: Float[Array, " monomials"],
+    size: int,
+    degree: int,
+    still: float = 0.0,
 ) -> dict[str, Mean]:
-    """Return the means of polynomials of at most this degree, by interpolating them as far out as x spreads."""
+    """Return the means of polynomials of at most this degree, by interpolating them as far out as x spreads.
+
+    An entry that does not spread at all is moved by `still`. That changes no mean, but its derivative needs it.
+    """
     powers, nodes, to_weights = _lattice(size, degree)
     first, second = (_places(size, [[i] * power + [size] * (degree - power) for i in range(size)]) for power in (1, 2))
     spread = jax.lax.stop_gradient(jnp.sqrt(jnp.abs(moments[second])) + jnp.abs(moments[first]))
+    spread = jnp.where(spread == 0, still, spread)
     units = (spread**powers).prod(-1)
     weights = to_weights @ jnp.where(units > 0, moments / jnp.where(units > 0, units, 1), 0 * units)
     values = jax.lax.map(function, nodes * spread)

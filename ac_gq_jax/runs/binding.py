@@ -12,7 +12,7 @@ from ac_gq_jax.core import simulation
 from ac_gq_jax.core.cells import make_cell, settings_of
 from ac_gq_jax.core.index_check import check_indices
 from ac_gq_jax.core.rule import Rule
-from ac_gq_jax.core.schedules import scheduled, split_schedules
+from ac_gq_jax.core.schedules import scales, scheduled, split_schedules
 from ac_gq_jax.errors import InputError, NotPredictable, Unsupported
 from ac_gq_jax.jax_tools.callbacks import failures_reported
 from ac_gq_jax.jax_tools.pytrees import in_precision
@@ -83,7 +83,9 @@ def bind(rule: str | Rule, **settings: Any) -> Simulation:
     found, _, code = find_rule(rule)
     settings, schedules = split_schedules(found, settings)
     if schedules:
-        found, code = scheduled(found, schedules), None
+        with on_host():
+            scales(schedules)  # as a check: here the steps stay 1, so that `init` may scale them
+        found, code = scheduled(found, schedules, settings), None
     with on_host(), failures_reported():
         cell = make_cell(found, code, settings)
         check_indices([cell])

@@ -96,7 +96,7 @@ def worst(
     """
     sizes, seed = checked_sizes(states, actions, features, gamma), whole("seed", seed, 0)
     with on_host():
-        cell = rules.stand_in(rule, sizes[:3], not on_policy, settings)
+        cell = rules.stand_in(rule, sizes[:3], float(np.mean(sizes.gamma)), settings, target=not on_policy)
         hunt = _Hunt(cell, sizes, on_policy)
         search = Search(hunt.heights, dimension(hunt.ranges), hunt.effort, seed)
         search.run(lambda search: np.array([] if _has_settled(search) else [0, 1], int))

@@ -1,6 +1,7 @@
 """`x.expected`: a rule's mean error on a traced MDP, exact where it can be, and else sampled."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -13,11 +14,11 @@ from jaxtyping import Array
 
 from ac_gq_jax.algorithms import find_rule
 from ac_gq_jax.core.bound_rule import BoundRule
-from ac_gq_jax.core.cells import Cell, resolved, run_numbers, settings_of
+from ac_gq_jax.core.cells import Cell, run_numbers, settings_of
 from ac_gq_jax.core.rule import Numbers, Params, Rule, Task
 from ac_gq_jax.core.sampler_choice import make_sampler
 from ac_gq_jax.core.schedules import split_schedules
-from ac_gq_jax.core.settings import Setting, Values
+from ac_gq_jax.core.settings import Setting, Values, Watched
 from ac_gq_jax.core.step import State
 from ac_gq_jax.errors import InputError, NotPredictable, Unsupported
 from ac_gq_jax.jax_tools.degrees import degrees
@@ -41,12 +42,15 @@ def expected(
     rule, settings = find_rule(algorithm)[0], dict(settings)
     if callable(error):
         algorithm = replace(rule, errors=_whole_output, residuals=None, rate=None, axes=None, caveats=())
-    mdp, gamma = _model(mdp, settings), settings.pop("gamma", gamma)
+    searched, settings = mdp.gamma, _defaults_of_the_model(rule) | settings
+    mdp = _model(mdp, settings)
+    gamma = settings.pop("gamma", gamma if mdp.gamma in (None, searched) else mdp.gamma)
     settings, schedules = split_schedules(rule, {"judge": "last"} | settings | {"horizons": horizon})
     traced = {name: value for name, value in settings.items() if has_tracer(value)}
     with jax.core.eval_context(), without_rounding(False):
         known = settings | {name: _typical(name, settings_of(rule).get(name)) for name in traced}
-        cell = rules.stand_in(algorithm, mdp.features.shape, mdp.target is not None, known, mdp.theta0 is not None)
+        has = {"target": mdp.target is not None, "theta0": mdp.theta0 is not None}
+        cell = rules.stand_in(algorithm, mdp.features.shape, 0.5 if has_tracer(gamma) else gamma, known, **has)
         wanted = expectation.wanted_of(cell, "output" if callable(error) else error, cell.settings["judge"] == "last")
     if callable(error):
         wanted = wanted._replace(measure=error, degree=_degree(error, cell))
@@ -57,8 +61,9 @@ def expected(
         if affine is None and cell.settings["sampling"] == "mean":
             sampler = make_sampler(cell.bound, cell.numbers, "mean")
         one_path = sampler is not None and not expectation.starts_at_random(cell)
-    numbers, decays = expectation.split_decays(_numbers(cell, traced))
-    own = {name: numbers[name] for name in cell.bound.program.own_numbers if traced}
+    settings = _settings(cell, traced | {"gamma": gamma} if has_tracer(gamma) else traced)
+    numbers, decays = expectation.split_decays(_numbers(cell, settings))
+    own = {name: numbers[name] for name in cell.bound.program.own_numbers if has_tracer(settings[name])}
     schedules = decays | schedules
 
     def run(key: Array) -> Array:
@@ -94,6 +99,13 @@ def _degree(error: Callable, cell: Cell) -> float:
     return max(degrees(traced, dict.fromkeys(jax.tree.leaves(traced.arguments), 1))[traced.results], 1)
 
 
+def _defaults_of_the_model(rule: Rule) -> Values:
+    """Return the defaults that say how a rule treats any MDP. Those that only choose one give way to the search's."""
+    kept = {name: rule.defaults[name] for name in ("start", "restart", "rescale_rewards") if name in rule.defaults}
+    features = rule.defaults.get("features")
+    return kept | {"features": features} if isinstance(features, str) and features == "one-hot" else kept
+
+
 def _model(mdp: MDP, settings: Values) -> MDP:
     """Take out the settings that describe the MDP, and apply them."""
     if not isinstance(mdp := settings.pop("mdp", mdp), MDP):
@@ -111,6 +123,9 @@ def _model(mdp: MDP, settings: Values) -> MDP:
     if jnp.ndim(settings.get("theta0", 0)):
         mdp = replace(mdp, theta0=jnp.asarray(settings.pop("theta0"), float).reshape(mdp.features.shape[-1]))
     mdp = replace(mdp, start=_start(mdp, settings.pop("start", None)))
+    if settings.pop("rescale_rewards", False):
+        largest = jnp.abs(mdp.reward).max()
+        mdp = replace(mdp, reward=mdp.reward / jnp.where(largest > 0, largest, 1))
     if (restart := settings.pop("restart", None)) is not None:
         mean = jnp.sum(mdp.transition * mdp.reward, -1)
         mdp = replace(mdp, transition=(1 - restart) * mdp.transition + restart * mdp.start, reward=mean)
@@ -142,11 +157,20 @@ def _typical(name: str, setting: Setting | None) -> Any:
     return min(max(0.5, setting.low + 0.5), setting.high - 0.5)
 
 
-def _numbers(cell: Cell, traced: Values) -> Numbers:
-    """Return the run's numbers, with the traced ones, and with the defaults that follow from those."""
-    following = {name: one for name, one in cell.given.items() if callable(one) and name in cell.numbers}
-    settings = cell.settings | traced
-    settings = resolved(settings | following, cell.model.facts()) if traced else settings
+def _settings(cell: Cell, traced: Values) -> Values:
+    """Return the cell's settings with the traced ones, and with the defaults that follow from those."""
+    settings, taken = cell.settings | traced, settings_of(cell.bound.rule)
+    for name, default in cell.given.items():
+        if callable(default) and name not in traced:
+            default(seen := Watched(cell.model.facts() | cell.settings | {"listed": defaultdict(lambda: (1,))}))
+            if cause := seen.read & traced.keys():
+                if name not in taken or taken[name].role != "run":
+                    raise Unsupported(f"the setting {name} follows from {min(cause)}, which then cannot depend on x")
+                settings[name] = default(cell.model.facts() | cell.settings | traced)
+    return settings
+
+
+def _numbers(cell: Cell, settings: Values) -> Numbers:
     own = {name: settings[name] for name in cell.bound.program.own_numbers}
     sizes = run_numbers(settings | {"horizon": jnp.asarray(float(settings["horizon"]))}, own)
     return cell.numbers | {name: jnp.asarray(one, float) for name, one in sizes.items() if one is not None}

@@ -78,6 +78,8 @@ def maximise(
 
 
 def _check_call(f: Callable, keywords: dict[str, Any]) -> None:
+    if taken := keywords.keys() & {*Peak._fields, "state", "action", "next_state", "feature"}:
+        raise InputError(f"The result has its own {min(taken)!r}, so give that keyword another name.")
     try:
         inspect.signature(f).bind(None, **keywords)
     except TypeError as error:

@@ -26,7 +26,13 @@ SEARCHED = (*OF_THE_MDP, *CHAIN, "episodic")  # settings that the search's MDP r
 
 
 def stand_in(
-    algorithm: str | Rule, shape: tuple[int, ...], target: bool, settings: Mapping[str, Any], theta0: bool = False
+    algorithm: str | Rule,
+    shape: tuple[int, ...],
+    gamma: float,
+    settings: Mapping[str, Any],
+    *,
+    target: bool,
+    theta0: bool = False,
 ) -> Cell:
     """Return the rule's cell, at its longest horizon, on an MDP with features of this shape and every move possible."""
     rule, _, code = find_rule(algorithm)
@@ -40,7 +46,7 @@ def stand_in(
         features=rng.uniform(-1, 1, shape) / np.sqrt(shape[-1]),
         target=policy if target else None,
         theta0=rng.random(shape[-1]) if theta0 else None,
-        gamma=0.5,
+        gamma=float(gamma),
     )
     rule = replace(rule, defaults={key: value for key, value in rule.defaults.items() if key not in SEARCHED})
     if settings.get("horizons") is not None:

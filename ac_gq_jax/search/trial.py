@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ac_gq_jax.errors import InputError, Unsupported
+from ac_gq_jax.jax_tools.indexing import may_slip, slips
 from ac_gq_jax.jax_tools.jaxprs import sources, total_work, trace
 from ac_gq_jax.search.climber import Effort, random_points
 from ac_gq_jax.search.inequality import Inequality, Sizes, name_of, read
@@ -64,6 +65,8 @@ class Trial:
         self.declared, self.terms, self.shown, self.sampled = outline(bound, sizes)
         blank = {name: np.zeros(each.shape) for name, each in self.declared.items()}
         jaxpr, traced = sides.trace(blank).jaxpr.jaxpr, trace(sides, blank)
+        if may_slip(jaxpr) and (slip := quick_jit(partial(slips, sides))(blank).first()):
+            raise InputError(f"There is a mistake in {name_of(bound)}: it uses {slip}. Search more states or actions.")
         self.effort = _affordable(effort, total_work(jaxpr), name_of(bound))
         self.batch = batch = self.effort.batch
         used = sources(traced.operations, traced.results)
@@ -79,9 +82,8 @@ class Trial:
         """Learn the size of the sides, and whether the hypotheses leave room for a nudge."""
         values = self.values(random_points(self.rng, self.batch, self.size))
         (left, right, when), nudged = self._sides(values), self._sides(self._nudged(values))
-        sizes = np.abs(left[:, 0]) + np.abs(right[:, 0])
-        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-        self.floor = float(np.clip(FLOOR * np.median(sizes), LEAST_FLOOR, FLOOR)) if sizes.size else FLOOR
+        both, bound = _usual_size(np.abs(left[:, 0]) + np.abs(right[:, 0])), _usual_size(np.abs(right[:, 0]))
+        self.floor = float(np.clip(FLOOR * both, min(LEAST_FLOOR, FLOOR * bound), FLOOR))
         # Hypotheses such as "every move is deterministic" hold at corners only, and no nudged copy meets them.
         self.roomy = bool((when & nudged.when).any())
 
@@ -162,6 +164,11 @@ class Trial:
         left, right, when = copies
         slack = self.floor + SAFETY * (np.ptp(left, 0) + np.ptp(right, 0))
         return left[0], right[0], slack, np.isfinite(slack) & (when.all(0) if self.roomy else when[0])
+
+
+def _usual_size(sizes: NDArray) -> float:
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return float(np.median(sizes)) if sizes.size else 1.0
 
 
 def _affordable(effort: Effort, work: float, name: str) -> Effort:

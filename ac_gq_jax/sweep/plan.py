@@ -21,7 +21,7 @@ from ac_gq_jax.core.cells import (
 from ac_gq_jax.core.general_settings import IN_MEMORY, FeatureArray
 from ac_gq_jax.core.models import label
 from ac_gq_jax.core.rule import Rule
-from ac_gq_jax.core.schedules import SCHEDULED, scheduled, split_schedules
+from ac_gq_jax.core.schedules import SCHEDULED, scales, scheduled, split_schedules
 from ac_gq_jax.core.settings import Setting, Values, parse_settings
 from ac_gq_jax.core.step_formulas import STEPS, step_formula
 from ac_gq_jax.core.validation import check_among
@@ -64,7 +64,8 @@ def make_plan(rule: Rule, name: str, code: str | None, given: Mapping[str, Any],
     if schedules:
         if given.get("beside"):
             raise InputError("--beside does not share a step that is a function of t. Run each rule with one --seed.")
-        rule, name, code = scheduled(rule, schedules), name + SCHEDULED + " and ".join(schedules), None
+        given = given | scales(schedules)
+        rule, name, code = scheduled(rule, schedules, given), name + SCHEDULED + " and ".join(schedules), None
     options = settings_of(rule, **replaced)
     values = parse_settings(options, given)
     general = fixed_values(rule) | {key: values[key] for key, one in options.items() if one.general}

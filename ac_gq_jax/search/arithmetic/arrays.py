@@ -7,8 +7,9 @@ which some may be `MAYBE`.
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cmp_to_key, partial, reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -22,8 +23,9 @@ from ac_gq_jax.search.arithmetic.scalars import MAYBE, NO, ONE, YES, ZERO, Real,
 Rule = Callable[..., Any]
 
 
-class Complex(NamedTuple):
-    """An array of eigenvalues, of which only the parts and the moduli can be taken."""
+@dataclass(frozen=True)
+class Complex:
+    """An array of complex numbers, such as eigenvalues. Those are in no fixed order, so none can be picked out."""
 
     real: NDArray
     imag: NDArray
@@ -76,13 +78,13 @@ def as_reals(array: NDArray) -> NDArray:
     return each(lambda value: arb(0.5, 0.5) if value == MAYBE else fmpq(int(value)), array)
 
 
-def _convert(array: NDArray, *, new_dtype: np.dtype, **_: Any) -> NDArray:
+def _convert(array: NDArray, *, new_dtype: np.dtype, **_: Any) -> NDArray | Complex:
     if jax.dtypes.issubdtype(new_dtype, np.floating):
         return as_reals(array)
     if new_dtype == np.bool_:
         return truths(1 - each(scalars.equal, as_reals(array), ZERO))
     if new_dtype.kind == "c":
-        raise scalars.OutOfReach("it computes with complex numbers")
+        return Complex(as_reals(array), np.full(array.shape, ZERO, object))
     return each(scalars.whole, as_reals(array)).astype(new_dtype)
 
 
@@ -144,11 +146,18 @@ def _running(function: Callable, array: NDArray, *, axis: int, reverse: bool) ->
     return turn(np.frompyfunc(function, 2, 1).accumulate(turn(array), axis))
 
 
-def _modulus(array: Any) -> NDArray:
-    def of_parts(real: Real, imag: Real) -> Real:
-        return scalars.sqrt(scalars.add(scalars.multiply(real, real), scalars.multiply(imag, imag)))
+def _modulus(z: Complex) -> NDArray:
+    return each(scalars.sqrt, each(scalars.add, *(each(scalars.multiply, part, part) for part in (z.real, z.imag))))
 
-    return each(of_parts, *array) if isinstance(array, Complex) else each(abs, array)
+
+def _by_parts(function: Callable, *operands: Complex, **_: Any) -> Complex:
+    return Complex(each(function, *(one.real for one in operands)), each(function, *(one.imag for one in operands)))
+
+
+def _complex_product(a: Complex, b: Complex, **_: Any) -> Complex:
+    times = partial(each, scalars.multiply)
+    real = each(scalars.subtract, times(a.real, b.real), times(a.imag, b.imag))
+    return Complex(real, each(scalars.add, times(a.real, b.imag), times(a.imag, b.real)))
 
 
 def _entrywise(function: Callable, *arrays: NDArray, **_: Any) -> NDArray:
@@ -168,6 +177,7 @@ ELEMENTARY = {
     for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh")
     + ("asin", "acos", "atan", "asinh", "acosh", "atanh")
 } | {
+    "lgamma": partial(scalars.elementary, arb.lgamma, scipy.special.gammaln),
     "erf": partial(scalars.elementary, arb.erf, scipy.special.erf),
     "erfc": partial(scalars.elementary, arb.erfc, scipy.special.erfc),
     "erf_inv": partial(scalars.elementary, arb.erfinv, scipy.special.erfinv),
@@ -179,6 +189,7 @@ ENTRYWISE: dict[str, Callable] = ELEMENTARY | {
     "mul": scalars.multiply,
     "div": scalars.divide,
     "neg": operator.neg,
+    "abs": abs,
     "pow": scalars.power,
     "square": lambda x: scalars.multiply(x, x),
     "sqrt": scalars.sqrt,
@@ -217,9 +228,6 @@ RULES: dict[str, Rule] = {
     **{name: partial(_comparison, function) for name, function in COMPARISONS.items()},
     **{f"reduce_{name}": partial(_reduction, *pair) for name, pair in FOLDS.items()},
     **{f"cum{name}": partial(_running, function) for name, (function, _) in FOLDS.items()},
-    "abs": _modulus,
-    "real": operator.attrgetter("real"),
-    "imag": operator.attrgetter("imag"),
     "integer_pow": lambda array, y: each(partial(scalars.whole_power, power=y), array),
     "round": lambda array, rounding_method: each(partial(scalars.rounded, to_even=bool(rounding_method)), array),
     "convert_element_type": _convert,
@@ -234,5 +242,12 @@ RULES: dict[str, Rule] = {
     "not": lambda array: truths(1 - array),
     "reduce_and": lambda array, axes, **_: truths(array.min(tuple(axes), initial=YES)),
     "reduce_or": lambda array, axes, **_: truths(array.max(tuple(axes), initial=NO)),
+}
+OF_COMPLEX: dict[str, Rule] = {
+    **{name: partial(_by_parts, ENTRYWISE[name]) for name in ("add", "sub", "neg")},
+    "mul": _complex_product,
+    "abs": _modulus,
+    "real": operator.attrgetter("real"),
+    "imag": operator.attrgetter("imag"),
 }
 OF_BOOLEANS = ("convert_element_type", "select_n", "and", "or", "not", "reduce_and", "reduce_or")

@@ -20,7 +20,7 @@ from ac_gq_jax.search.arithmetic.arrays import each, is_real
 from ac_gq_jax.search.program import quick_jit
 
 FRESH_SEEDS, STANDARD_ERRORS = 4096, 6
-ROUNDING = 1e-9  # relative, of a run in floats and of what it is given
+ROUNDING = 1e-9  # relative, of what a run in floats is given
 
 ESTIMATE = Primitive("estimate")
 ESTIMATE.def_abstract_eval(lambda *_, jaxpr: ShapedArray((), np.float64))
@@ -62,8 +62,9 @@ class Estimator:
         given = [each(_as_float, one).astype(float) if is_real(one) else one for one in operands]
         [values] = jax.device_get(self._runs(given, jax.random.key(self._calls)))
         with np.errstate(all="ignore"):
-            mean, doubt = values.mean(), STANDARD_ERRORS * values.std() / np.sqrt(len(values))
-        return np.array(arb(mean, doubt + ROUNDING * abs(mean)) if np.isfinite(doubt) else arb.nan(), object)
+            share = STANDARD_ERRORS / np.sqrt(len(values))
+            doubt = share * values.std() + share**2 * np.abs(values).max()  # the second is for runs too rare to be seen
+        return np.array(arb(values.mean(), doubt) if 0 < doubt < np.inf else arb.nan(), object)
 
 
 def _as_float(number: scalars.Real) -> float:

@@ -18,7 +18,6 @@ from ac_gq_jax.search.arithmetic.estimates import ESTIMATE, Estimator
 from ac_gq_jax.search.arithmetic.scalars import OutOfReach, Undecided
 
 RULES = arrays.RULES | matrices.RULES
-OF_COMPLEX = ("abs", "real", "imag")
 MOST_WORK, OVERHEAD = 2 * 10**7, 20  # in operations on single numbers: of one call, and of one primitive
 FLOATS_FOR_ONE = 3000  # compiled operations that take as long as one of those
 
@@ -29,7 +28,7 @@ def exactly(array: Any) -> Any:
         return array
     array = np.asarray(array)
     if array.dtype.kind == "c":
-        return OutOfReach("it computes with complex numbers")
+        return Complex(exactly(array.real), exactly(array.imag))
     if not jax.dtypes.issubdtype(array.dtype, np.floating):
         return array
     return each(cache(scalars.constant), array.astype(str).astype(float))  # a float32 has a shortest decimal of its own
@@ -79,9 +78,9 @@ class ExactFunction:
     def _apply(self, operation: Operation, operands: list[Any]) -> Any:
         name, params = operation.primitive.name, operation.params
         if any(isinstance(one, Complex) for one in operands):
-            if name not in OF_COMPLEX:
-                raise OutOfReach("it computes with complex numbers")
-            return RULES[name](*operands)
+            if name not in arrays.OF_COMPLEX:
+                raise OutOfReach(f"exact arithmetic does not cover `{name}` of complex numbers")
+            return arrays.OF_COMPLEX[name](*operands, **params)
         self._count(name, params, operands)
         if operation.primitive is ESTIMATE:
             self.work += int(total_work(params["jaxpr"])) // FLOATS_FOR_ONE
@@ -137,6 +136,8 @@ def _scan(
     for at in range(length)[:: -1 if reverse else 1]:
         results = call(jaxpr, *operands[:first], *carry, *(one[at, ...] for one in operands[last:]))
         carry, row = results[: len(carry)], results[len(carry) :]
+        if any(isinstance(one, Complex) for one in row):
+            raise OutOfReach("exact arithmetic does not cover a loop that gives complex numbers")
         rows.append(row)
     if not rows:
         return carry + [exactly(np.zeros((0, *one.shape), one.dtype)) for one in jaxpr.out_avals[len(carry) :]]
