@@ -15,8 +15,8 @@ PROFILES = ("smoke", "quick", "full")
 FUNCTIONS = ("run", "judge", "draw", "describe")
 # Both theorems, and the figures of both papers. The longest come first, so that no core is idle at the end.
 PAPERS = (
-    *("ac-width-gap", "ac-theorem", "ac-rate", "gq-rate"),
-    *("gq-garnet-1", "gq-garnet-2", "gq-lake-1", "gq-lake-2", "gq-two-starts", "ac-splitting"),
+    *("ac-width-gap", "ac-rate", "gq-lake-2", "gq-rate", "gq-lake-1", "gq-garnet-1", "gq-garnet-2"),
+    *("ac-theorem", "gq-two-starts", "ac-splitting"),
 )
 
 

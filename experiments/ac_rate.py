@@ -30,7 +30,7 @@ from ._common import (
 
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": half_decades(2, 3.5), "seeds": 4, "depth": 2},
-    "quick": {"horizons": half_decades(3, 5.5), "seeds": 32, "depth": 1},
+    "quick": {"horizons": half_decades(3, 5.5), "seeds": 24, "depth": 1},
     "full": {"horizons": half_decades(3, 6), "seeds": 32, "depth": (1, 2, 3), "predict": True},
 }
 SAMPLINGS = {"i.i.d.": "iid", "Markov": "markov"}

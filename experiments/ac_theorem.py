@@ -22,7 +22,7 @@ from ._common import AC_CHOICES, Cases, half_decades, pick, slope_only
 
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": (100, 300), "widths": (16, 64), "seeds": 2},
-    "quick": {"horizons": half_decades(2.5, 4.5), "widths": (16, 64, 256), "seeds": 16},
+    "quick": {"horizons": half_decades(2.5, 4.5), "widths": (16, 256), "seeds": 16},
     "full": {"horizons": half_decades(3, 5), "widths": (16, 64, 256, 1024, 4096), "seeds": 32},
 }
 ERRORS = {"delta_v": r"\Delta_V", "delta_q": r"\Delta_Q"}

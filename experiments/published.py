@@ -31,7 +31,7 @@ STATEMENTS: dict[str, tuple[str, dict[str, Any]]] = {
     "trust_region_2015": ("Schulman et al. 1, with 2 and max |Ā|", {}),
     "trust_region": ("Schulman et al. 1, with 4 and max |A|", {}),
     "second_moment": ("Srikant and Ying: second moment", {"states": 1}),
-    "fourth_moment": ("Srikant and Ying: is the fourth small too?", {"states": 1}),
+    "fourth_moment": ("A small fourth moment, which they deny", {"states": 1}),
     "tdrc_stable": ("Jin et al. 4: TDRC is stable", {}),
 }
 PROFILES = {

@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import NDArray
 
+from ac_gq_jax.core.bound_rule import BoundRule
 from ac_gq_jax.core.engine import Engine
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.jax_tools.pytrees import tree_bytes
@@ -33,10 +34,14 @@ Arrays = dict[str, NDArray]
 
 
 class Site(NamedTuple):
-    """Where a job's batches run and report. `engine` is on the devices, and `tick_work` weighs a tick on the bar."""
+    """Where a job's batches run and report.
+
+    `engine` is on the devices and `referee` on the host. `tick_work` weighs a tick on the bar.
+    """
 
     mesh: Mesh
     engine: Engine
+    referee: BoundRule
     checkpoints: Checkpoints
     bar: Progress
     tick_work: float
@@ -53,7 +58,9 @@ def run_jobs(jobs: Sequence[Job], checkpoints: Checkpoints, title: str) -> Itera
                 tick_work = job.engine.nanoseconds()
                 if job.tuned and not agrees_with_core(job, mesh, size, trusted):
                     mesh, size = _layout(job := job.plain())
-                site = Site(mesh, devices.place(job.engine, mesh, split=False), checkpoints, bar, tick_work)
+                engine = devices.place(job.engine, mesh, split=False)
+                referee = jax.device_put(job.referee, devices.host())
+                site = Site(mesh, engine, referee, checkpoints, bar, tick_work)
                 parts, stride = [], FIRST_STRIDE
                 for first in range(0, len(job.names), size):
                     key = f"{number}-{first}-{size}" if job.tuned else f"{number}-{first}-{size}-plain"
@@ -94,9 +101,9 @@ def batch_size(job: Job, mesh: Mesh) -> int:
 
 def _run_batch(job: Job, site: Site, first: int, size: int, key: str, stride: int) -> tuple[Arrays, int]:
     """Take a batch from its start, or its checkpoint, to the horizon. `stride` is the ticks in one call, and adapts."""
-    mesh, engine, checkpoints, bar, tick_work = site
+    mesh, engine, referee, checkpoints, bar, tick_work = site
     real, (start, advance) = min(size, len(job.names) - first), job.programs(mesh)
-    measured = partial(measure, jax.device_put(job.referee, devices.host()), job.batch(first, real)[0])
+    measured = partial(measure, referee, job.batch(first, real)[0])
 
     saved = checkpoints.load(key)
     tick = int(saved.pop("tick", 0))
