@@ -15,12 +15,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 import ac_gq_jax as ac_gq
-from ac_gq_jax import Rate, experiments
+from ac_gq_jax import Rate
 from ac_gq_jax.report import COLOURS, Description, panels
 
 from ._common import Cases
 
-EXAMPLES = Path(experiments.__path__[-1]).parent / "examples" / "published.py"
+# A wheel has the examples inside the package, and a checkout beside it.
+PLACES = [home / "examples" / "published.py" for home in Path(ac_gq_jax.__file__).parents[:2]]
 # name: (label, what is searched beside the defaults). At γ=0.5 the two horizons are long enough for the noise to show.
 STATEMENTS: dict[str, tuple[str, dict[str, Any]]] = {
     "td_averaged": ("Bhandari et al. 2(a): averaged TD", {}),
@@ -63,7 +64,7 @@ def _referee(bound: Any, sizes: dict[str, Any]) -> xr.Dataset:
 
 
 def run(profile: str) -> Cases:
-    bounds = runpy.run_path(str(EXAMPLES))
+    bounds = runpy.run_path(str(next(filter(Path.exists, PLACES))))
     return {STATEMENTS[name][0]: _referee(bounds[name], STATEMENTS[name][1]) for name in PROFILES[profile]}
 
 
