@@ -77,7 +77,7 @@ def prediction_summary(rates: Sequence[Rate]) -> str:
     ratios = [rate.mean[-1] / sum(share[-1] for share in rate.predicted) for rate in some]
     noise = [rate.predicted[1][-1] / sum(share[-1] for share in rate.predicted) for rate in some]
     return (
-        f"At the largest T, measured over predicted is {span(ratios)}. Noise makes up {span(noise, '.0%')} of the "
+        f"At the largest T, measured over predicted is {span(ratios)}. Noise makes up {span(noise, 'z.0%')} of the "
         "prediction; the rest is the approach from the start."
     )
 

@@ -133,9 +133,9 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         f"error is at {identity.sizes['seed']} random points at distance 1, in float64; the deep critic has tanh "
         "units, one-hot inputs and a single 1/√m. Random directions understate the worst case, which ac-width "
         "measures.",
-        finding=f"The expected TD update points {angle:.0f}° away from gradient descent on the critic's squared error. "
+        finding=f"The expected TD update and the negative gradient of Δ_Q differ in direction by {angle:.0f}°. "
         + (
-            "As the paper claims, the two have the same component along the line from the weights to the solution."
+            "But as the paper claims, they have the same component along the line from the weights to the solution."
             if np.isclose(descent @ towards, step @ towards)
             else "Against the paper's claim, they differ along the line from the weights to the solution."
         ),

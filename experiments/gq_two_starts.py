@@ -103,9 +103,10 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         claim="‖θ¹−θ²‖² does not vanish, so runs from two starts reach different stationary points.",
         settings="The lines are medians, with 5–95% bands. The Garnet "
         f"starts from θ₀=±1. The other MDP has one state, φ=(1, 0.5) and r=(−1, 0), and starts from ±5. {GQ_CHOICES}",
-        finding="The paper says that different initial weights lead to different solutions. The squared distance "
-        f"between two of our runs settles at {apart:.2g} from different initial weights, and at {same:.2g} from the "
-        "same ones." + (" So here noise explains it." if noise else ""),
+        finding="The paper says that different initial weights lead to different solutions. Two of our runs, each "
+        f"with its own samples, end a squared distance of {apart:.2g} apart if their initial weights differ, and "
+        f"{same:.2g} if they are the same."
+        + (" That is as far, so here sampling noise explains the difference, and the start does not." if noise else ""),
         seen=f"On the Garnet the gap levels off at {listing('Garnet')}. {reading * noise} The paper's wider point, "
         "that J can have several minima, shows on the other MDP: they lie at θ = "
         f"{' and '.join(span([theta]) for theta in _minima(cases)['theta'].values)}, and the gap is "

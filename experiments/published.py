@@ -21,7 +21,7 @@ from ac_gq_jax.report import COLOURS, Description, panels
 from ._common import Cases
 
 # A wheel has the examples inside the package, and a checkout beside it.
-PLACES = [home / "examples" / "published.py" for home in Path(ac_gq_jax.__file__).parents[:2]]
+PLACES = [home / "examples" / "published.py" for home in Path(ac_gq.__file__).parents[:2]]
 # name: (label, what is searched beside the defaults). At γ=0.5 the two horizons are long enough for the noise to show.
 STATEMENTS: dict[str, tuple[str, dict[str, Any]]] = {
     "td_averaged": ("Bhandari et al. 2(a): averaged TD", {}),

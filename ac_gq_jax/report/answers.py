@@ -64,12 +64,14 @@ THEOREMS = (
         r"\Delta_V,\ \Delta_Q = \tilde{O}\left(\frac{1}{\sqrt{T}}\right) + O(\epsilon)"
         r" + \tilde{O}\left(\frac{1}{\sqrt{m}}\right)",
         "The critic is a neural network of width m. Δ_V is the squared gradient of the policy's value, and Δ_Q is the "
-        "critic's squared error, each averaged over a run of T steps. ε is the smallest error that such a network "
+        "critic's squared error, in a norm that also counts how much the error changes from one step to the next. Each "
+        "is averaged over a run of T steps. ε is the smallest error that such a network "
         "could reach, and Õ hides log factors. The 1/√T term is so much larger that changing m barely changes the "
         "errors. So we measure the width gap: the difference between an error at width m and in the limit of infinite "
-        "width, both with expected updates. One part of it arises because the network's random initial weights change "
-        "how it learns. The other arises because its output is not linear in its weights. The proof bounds that "
-        "nonlinear part.",
+        "width, both with expected updates. One part of it arises because a finite network's features, the gradients "
+        "of its output, depend on its random initial weights. At infinite width that randomness averages out. The "
+        "other part arises because its output is not linear in its weights, and that is the part that the proof "
+        "bounds. A third run, of the network linearised at its initial weights, separates the two.",
         "Its errors are claimed to fall as 1/√T, plus a term 1/√m for a network of width m.",
         "ac-theorem",
         {

@@ -26,11 +26,13 @@ LEAD = (
     "small MDPs, where the errors can be computed exactly. They are defined below the figure. A fit is the slope of "
     "one error on log-log axes, where −0.50 is claimed. It is “tight” if it is within 0.1 of that, “faster” if the "
     "error falls faster, and “inconclusive” if the slope is too noisy or is still changing. There is one fit for each "
-    "MDP, network or way of sampling."
+    "MDP, network and source of samples (independent draws, or one trajectory). The rows “on random MDPs” repeat an "
+    "experiment on newly drawn MDPs, and the others use one or two fixed MDPs of 5 to 10 states."
 )
 SECOND_HALF = (
-    "Each T is a separate run, with a constant step size proportional to 1/√T. Leaving the initial weights then takes "
-    "about √T steps, which alone adds 1/√T to the run's average error. That can hide a small error that never goes "
+    "Each T is a separate run, with a constant step size proportional to 1/√T. The weights then need about √T steps to "
+    "get from their initial values to near the solution. The error is large during those √T of the T steps, which "
+    "alone adds about 1/√T to the run's average. That can hide a small error that never goes "
     "away. So we also fit the average over the second half, steps T/2 to T, where the error that remains comes mostly "
     "from noisy updates. As an extra condition, we call the whole run “tight” only if this second half does not "
     "fall clearly more slowly than 1/√T."
@@ -156,7 +158,7 @@ def _errata(entries: list[dict]) -> str:
     return (
         f"Checking the proofs step by step found {len(causes)} errors. "
         + f"{len(serious)} of them affect a theorem on {papers} as it is stated. " * bool(serious)
-        + "Each has a correction with the same rate, to which our search finds no counterexample. " * mended
+        + "We corrected them all without changing a rate, and a search over small MDPs breaks no correction. " * mended
         + f"See “{ERRATA}”."
     )
 
