@@ -54,7 +54,7 @@ def recorded(count, policy=None, **settings):
 
 def first_job(algorithm, **settings):
     """Return a sweep's first cell and first job. It needs 64-bit mode."""
-    cells = plan_of(algorithm, None, None, {}, settings).cells
+    cells = plan_of(algorithm, None, None, settings).cells
     return cells[0], make_jobs(cells, [0] * len(cells))[0]
 
 

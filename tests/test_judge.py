@@ -38,6 +38,7 @@ def test_a_run_held_up_by_its_projection_or_by_epsilon_is_inconclusive(caplog):
 def test_epsilon_is_named_while_a_steepening_curve_is_still_flat(turn, named):
     result = run("ac", horizons=[300, 1000, 3000, 10000], critic="linear", features="gaussian:2", epsilon=True)
     result["delta_q"] = (1 + 1e-3 * result["delta_q"]) * (1 + result["horizon"] / turn) ** -0.5
+    result["late_delta_q"] = result["delta_q"]
     [rate] = fit_rates(result, "delta_q")
     assert rate.verdict == "inconclusive" and ("ε" in rate.reason) == named, rate.reason
 

@@ -148,7 +148,7 @@ from ac_gq_jax.sweep import driver, jobs
 for seeds, free in [(1, 1e12), (5, 1e12), (100, 1e12), (1, 2e9), (100, 2e9), (1, 1e8)]:
     psutil.virtual_memory = lambda: types.SimpleNamespace(available=int(free))
     with exact_mode():
-        [job] = jobs.make_jobs(plan_of("ac", None, None, {}, dict(widths=4096, horizons=9, seeds=seeds)).cells, [0])
+        [job] = jobs.make_jobs(plan_of("ac", None, None, dict(widths=4096, horizons=9, seeds=seeds)).cells, [0])
         try:
             print(driver.batch_size(job, driver.mesh_for(job)))
         except ac_gq_jax.InputError as error:

@@ -299,7 +299,7 @@ CLIFF = {"mdp": "gym:CliffWalking-v1", "episodic": True, "gamma": 0.99, "feature
 @pytest.mark.slow
 @pytest.mark.parametrize("sigma", [1, 20])
 def test_sarsa_on_the_cliff_rests_at_the_values_of_its_own_policy(sigma, x64):
-    task = plan_of("sarsa", None, None, {}, CLIFF | {"sigma": sigma}).cells[0].task()
+    task = plan_of("sarsa", None, None, CLIFF | {"sigma": sigma}).cells[0].task()
     q = task.features @ task.solved.fixed_point
     later = np.sum(jax.nn.softmax(sigma * q) * q, -1)
     backup = np.sum(task.mdp.transition * (task.mdp.reward + 0.99 * later), -1)

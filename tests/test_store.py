@@ -249,7 +249,7 @@ def uneven():
 
 def plan(algorithm, **settings):
     with exact_mode():
-        return plan_of(algorithm, None, None, {}, settings)
+        return plan_of(algorithm, None, None, settings)
 
 
 def assert_same_mdps(actual, expected):

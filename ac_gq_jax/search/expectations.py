@@ -1,7 +1,6 @@
 """`x.expected`: a rule's mean error on a traced MDP, exact where it can be, and else sampled."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -160,10 +159,11 @@ def _typical(name: str, setting: Setting | None) -> Any:
 def _settings(cell: Cell, traced: Values) -> Values:
     """Return the cell's settings with the traced ones, and with the defaults that follow from those."""
     settings, taken = cell.settings | traced, settings_of(cell.bound.rule)
+    listed = {one.dimension: (cell.settings[one.dimension],) for one in taken.values() if one.dimension}
     for name, default in cell.given.items():
         if callable(default) and name not in traced:
-            default(seen := Watched(cell.model.facts() | cell.settings | {"listed": defaultdict(lambda: (1,))}))
-            if cause := seen.read & traced.keys():
+            default(seen := Watched(cell.model.facts() | cell.settings | {"listed": listed}))
+            if "listed" not in seen.read and (cause := seen.read & traced.keys()):  # those only pad shapes
                 if name not in taken or taken[name].role != "run":
                     raise Unsupported(f"the setting {name} follows from {min(cause)}, which then cannot depend on x")
                 settings[name] = default(cell.model.facts() | cell.settings | traced)
