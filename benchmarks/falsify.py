@@ -1,4 +1,4 @@
-"""How reliably `falsify` judges the statements of examples/bounds.py: `python benchmarks/falsify.py [NAME ...]`."""
+"""How reliably `falsify` judges the statements in examples/: `python benchmarks/falsify.py [NAME ...]`."""
 
 import argparse
 import runpy
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ac_gq_jax.search.counterexamples import falsify
 
-EXAMPLES = Path(__file__).parents[1] / "examples" / "bounds.py"
+EXAMPLES = [Path(__file__).parents[1] / "examples" / name for name in ("bounds.py", "published.py")]
 
 
 def main() -> None:
@@ -16,7 +16,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=10)
     args = parser.parse_args()
     print("| statement | right verdicts | ratio | states of the witness | most CPU seconds |\n|---|---|---|---|---|")
-    for name, bound in runpy.run_path(str(EXAMPLES)).items():
+    for name, bound in (item for file in EXAMPLES for item in runpy.run_path(str(file)).items()):
         truth = {"True": "holds", "Fals": "refuted"}.get((bound.__doc__ or "")[:4])
         if truth is None or name not in (args.names or [name]):
             continue

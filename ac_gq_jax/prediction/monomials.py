@@ -19,7 +19,6 @@ class Mean(NamedTuple):
     terms: Array
 
 
-@cache
 def factors(size: int, degree: int) -> NDArray:
     """Return each monomial's factors, as ascending places in z. The last monomial is the constant 1."""
     return np.array(list(combinations_with_replacement(range(size + 1), degree)))
@@ -80,9 +79,16 @@ def coefficients(function: Callable[[Array], Array], size: int, degree: int) -> 
     return jnp.tensordot(to_weights.T, jax.vmap(function)(jnp.asarray(nodes)), 1)
 
 
+def _lattice(size: int, degree: int) -> tuple[NDArray, ...]:
+    """Return each monomial's powers of x, as many nodes, and the matrix that takes moments to the nodes' weights.
+
+    Each is a new object, since JAX goes on using 32 bits for an array that it once converted so.
+    """
+    return tuple(array.view() for array in _solve_lattice(size, degree))
+
+
 @cache
-def _lattice(size: int, degree: int) -> tuple[NDArray, NDArray, NDArray]:
-    """Return each monomial's powers of x, as many nodes, and the matrix that takes moments to the nodes' weights."""
+def _solve_lattice(size: int, degree: int) -> tuple[NDArray, NDArray, NDArray]:
     powers = (factors(size, degree)[..., None] == np.arange(size)).sum(1)
     nodes = (powers + 1) // 2 * np.where(powers % 2, 1.0, -1.0)  # 0, 1, −1, 2, −2 and so on
     at_nodes = np.column_stack([nodes, np.ones(len(nodes))])[:, factors(size, degree)].prod(-1)
