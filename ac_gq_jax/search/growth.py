@@ -71,7 +71,9 @@ def sampled_growth(bound: BoundRule, numbers: Numbers, sampling: str, steps: int
     params |= jax.tree.map(partial(_thrown, rng), bound.stepped(params))
     first = State(params, position, jnp.int64(0), jax.random.key_data(key), jnp.int64(0), numbers)
     middle, end = jax.lax.scan(half, first, uniforms)[1]
-    return jnp.full(2, (end - middle) / (STEP_SUM / 2))
+    # A run that has come back wanders near its fixed point, where a rise says nothing.
+    came_back = end < np.log(FAR / 100)
+    return jnp.full(2, jnp.where(came_back, (end - np.log(FAR)) / STEP_SUM, (end - middle) / (STEP_SUM / 2)))
 
 
 def _thrown(rng: np.random.Generator, leaf: Array) -> Array:
