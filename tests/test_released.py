@@ -24,7 +24,7 @@ def test_a_sweep_gives_the_released_numbers(sweep):
     name = sweep["algorithm"]
     result = ac_gq.run(str(RELEASED / name) if ":" in name else name, **sweep["settings"])
     for name, stored in sweep["variables"].items():
-        if name.startswith("predicted") and name.endswith("_noise"):  # it was a variance, and is now all that the noise adds
+        if name.startswith("predicted") and name.endswith("_noise"):  # it is now all that the noise adds
             continue
         if name == "projected_share" and "radius" in sweep["settings"]:  # it counted samples, and rounding swayed it
             continue
