@@ -20,12 +20,12 @@ SCHEDULED = " with a schedule for "  # in the name of a result's algorithm, befo
 
 def split_schedules(rule: Rule, given: Mapping[str, Any]) -> tuple[Values, dict[str, Callable]]:
     """Return the settings with a constant step of 1 in the place of each function of t, and those functions."""
-    schedules, taken = {name: given[name] for name in STEPS if callable(given.get(name))}, settings_of(rule)
+    schedules = {name: given[name] for name in STEPS if callable(given.get(name))}
     if "beta" in schedules and not rule.fast:
         raise InputError("The rule has no fast weights, so it takes no --beta.")
     unit: Values = {}
     for name in schedules:
-        others = [key for key in (f"{name}_power", f"{name}_decay") if key in taken]
+        others = [key for key in (f"{name}_power", f"{name}_decay") if key in settings_of(rule)]
         if clashing := [key for key in others if np.any(given.get(key))]:
             raise InputError(f"A function of t is the step itself, so it takes no {flag(clashing[0])}.")
         unit |= {name: 1.0, **dict.fromkeys(others, 0.0)}

@@ -13,11 +13,11 @@ from ac_gq_jax.mdp.ids import counted
 from ac_gq_jax.search.arithmetic.arrays import each
 from ac_gq_jax.search.climber import Effort
 from ac_gq_jax.search.finding import Finding
-from ac_gq_jax.search.hunt import Hunt, as_batch
+from ac_gq_jax.search.hunt import Hunt
 from ac_gq_jax.search.inequality import Inequality, Sizes, name_of
 from ac_gq_jax.search.proof import written
 from ac_gq_jax.search.prover import Examined
-from ac_gq_jax.search.ranges import Instance
+from ac_gq_jax.search.ranges import Instance, as_batch
 from ac_gq_jax.search.sides import ratio
 from ac_gq_jax.search.trial import Trial, outline
 

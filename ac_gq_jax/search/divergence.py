@@ -29,7 +29,7 @@ from ac_gq_jax.search.counterexamples import checked_sizes, whole
 from ac_gq_jax.search.finding import Witnessed
 from ac_gq_jax.search.inequality import Sizes
 from ac_gq_jax.search.program import batched, quick_jit
-from ac_gq_jax.search.ranges import Instance, Range, decode, dimension
+from ac_gq_jax.search.ranges import Instance, Range, as_batch, decode, dimension, one_of
 from ac_gq_jax.search.rounding import simplify
 from ac_gq_jax.search.small_mdps import tiny_mdp
 from ac_gq_jax.sweep.progress import shows_notes
@@ -185,10 +185,10 @@ class _Hunt:
     def simplest(self, point: NDArray) -> tuple[dict[str, NDArray], float]:
         """Return the MDP at a point and its growth, with simpler numbers if it grows."""
         batch = jax.device_get(self.decode(np.tile(point, (self.effort.batch, 1))))
-        values, rate = {name: each[0] for name, each in batch.items()}, self.rates(batch)[0]
+        values, rate = one_of(batch, 0), self.rates(batch)[0]
         if rate > FAINT:
             values = simplify(values, self.ranges, lambda some: self.rates(some) / (0.7 * rate))
-            rate = self.rates({name: each[None] for name, each in values.items()})[0]
+            rate = self.rates(as_batch(values))[0]
         if self.kind == "sampled":  # the search has sought out what its own step and random numbers favour
             rate = self.careful(values)[0]
         arrays = self.arrays(values)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ac_gq_jax.search.arithmetic.scalars import FINE, MAYBE, YES
 from ac_gq_jax.search.climber import Search, join
 from ac_gq_jax.search.prover import Examined, Prover
-from ac_gq_jax.search.ranges import Instance
+from ac_gq_jax.search.ranges import Instance, as_batch, one_of
 from ac_gq_jax.search.rounding import simplify
 from ac_gq_jax.search.sides import RELATIVE
 from ac_gq_jax.search.trial import Trial
@@ -137,14 +137,6 @@ class Hunt:
                     continue
             factors.append(left / right)
         return max((float(one) for one in factors if not np.isnan(one)), default=np.nan)
-
-
-def one_of(values: Instance, row: int) -> Instance:
-    return {name: each[row] for name, each in values.items()}
-
-
-def as_batch(values: Instance) -> Instance:
-    return {name: np.asarray(each)[None] for name, each in values.items()}
 
 
 def _spread(rows: NDArray) -> NDArray:

@@ -17,9 +17,9 @@ from ac_gq_jax.jax_tools.runtime import on_host
 from ac_gq_jax.search.arithmetic.scalars import YES, is_unknown, nearest_float
 from ac_gq_jax.search.climber import Effort, Search
 from ac_gq_jax.search.counterexamples import checked_sizes, require_instances, whole
-from ac_gq_jax.search.hunt import one_of
 from ac_gq_jax.search.inequality import Inequality, Sizes, Unknowns, name_of
 from ac_gq_jax.search.prover import Prover
+from ac_gq_jax.search.ranges import one_of
 from ac_gq_jax.search.trial import Trial
 
 EFFORT = Effort(climbers=128, brood=8, draws=32, rounds=6, steps=150, seconds=15)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from ac_gq_jax.jax_tools.projection import shrinkage
@@ -41,6 +42,15 @@ class Range(NamedTuple):
 
 
 Ranges = Mapping[str, Range]
+
+
+def one_of(values: Instance, row: int) -> Instance:
+    """Return one instance of a batch."""
+    return {name: each[row] for name, each in values.items()}
+
+
+def as_batch(values: Instance) -> Instance:
+    return {name: np.asarray(each)[None] for name, each in values.items()}
 
 
 def dimension(ranges: Ranges) -> int:

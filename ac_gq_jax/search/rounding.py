@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from ac_gq_jax.search.ranges import Instance, Range, Ranges
+from ac_gq_jax.search.ranges import Instance, Range, Ranges, as_batch
 from ac_gq_jax.search.sides import RELATIVE
 
 # Ever coarser grids, with the share of the violation that each must keep. Fine ones come first, so that no entry is
@@ -56,7 +56,7 @@ def simplify(
         return values
 
     for grid, share in GRIDS:
-        now = ratios({name: value[None] for name, value in values.items()})[0]
+        now = ratios(as_batch(values))[0]
         least = 1 + max(share * (min(now, PLENTY) - 1), 2 * RELATIVE)
         rounded = round_all(values, grid, least, careful=False)
         stands = rounded is values or not confirms or confirms(rounded)

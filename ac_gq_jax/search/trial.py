@@ -19,7 +19,7 @@ from ac_gq_jax.jax_tools.jaxprs import sources, total_work, trace
 from ac_gq_jax.search.climber import Effort, random_points
 from ac_gq_jax.search.inequality import Inequality, Sizes, name_of, read
 from ac_gq_jax.search.program import batched, quick_jit
-from ac_gq_jax.search.ranges import Instance, Range, decode, dimension
+from ac_gq_jax.search.ranges import Instance, Range, as_batch, decode, dimension, one_of
 from ac_gq_jax.search.sides import RELATIVE, Sides, ratio
 
 NUDGE = 1e-11  # the share of the way to a random instance
@@ -151,8 +151,7 @@ class Trial:
         return tuple(needed)
 
     def nudged_copy(self, values: Instance) -> Instance:
-        copies = self._nudged({name: np.asarray(value)[None] for name, value in values.items()})
-        return {name: each[0] for name, each in copies.items()}
+        return one_of(self._nudged(as_batch(values)), 0)
 
     def _nudged(self, values: Instance, keep: int = 0) -> Instance:
         """Move all but the first `keep` instances. Every range is convex, so they stay within it."""

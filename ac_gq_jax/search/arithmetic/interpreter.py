@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from flint import ctx
-from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from numpy.typing import NDArray
 
 from ac_gq_jax.jax_tools.jaxprs import Operation, Trace, equations, total_work, trace
@@ -47,7 +47,7 @@ class ExactFunction:
         with without_rounding(True):
             self._traced = trace(function, *like)
         self._inner: dict[ClosedJaxpr, Trace] = {}
-        self._estimators: dict[Jaxpr, Estimator] = {}
+        self._estimator = cache(Estimator)
         self._constants: dict[int, dict[int, Any]] = {}
         self.work = self._allowed = 0
 
@@ -84,7 +84,7 @@ class ExactFunction:
         self._count(name, params, operands)
         if operation.primitive is ESTIMATE:
             self.work += int(total_work(params["jaxpr"])) // FLOATS_FOR_ONE
-            return self._estimators.setdefault(params["jaxpr"], Estimator(params["jaxpr"]))(operands)
+            return self._estimator(params["jaxpr"])(operands)
         if name in CONTROL:
             return CONTROL[name](self._call, operands, **params)
         if name in moves.IN_NUMPY and isinstance(operands[0], np.ndarray):
