@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ac_gq_jax.algorithms import get_rule
+    from ac_gq_jax.algorithms.neural.critics import critic_value
     from ac_gq_jax.claims import check_claims
     from ac_gq_jax.cli import run_script
     from ac_gq_jax.core.clock import Clock, Every
@@ -52,6 +53,7 @@ __all__ = [
     "Task",
     "bind",
     "check_claims",
+    "critic_value",
     "falsify",
     "fit_rate",
     "fit_rates",
@@ -88,6 +90,7 @@ _MODULES = {
     "Task": "core.rule",
     "bind": "runs.binding",
     "check_claims": "claims",
+    "critic_value": "algorithms.neural.critics",
     "falsify": "search.counterexamples",
     "fit_rate": "verdicts.rates",
     "fit_rates": "verdicts.judge",

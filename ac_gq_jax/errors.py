@@ -10,9 +10,9 @@ LIBRARIES = (Path(sysconfig.get_path("stdlib")), Path(__file__).parent)
 TRACED = "It is traced by JAX: use jax.numpy for numpy and math, and jnp.where, & and | for if, and and or."
 
 on_command_line = Event()  # messages are written with flags, and elsewhere those become Python's keywords
-SWITCHES = ("force", "rescale_rewards", "kernel_gap", "width_gap")
+SWITCHES = ("force", "rescale_rewards", "kernel_gap", "width_gap", "splitting")
 NUMBER = r"-?\d(?:[\d.e+-]*\d)?(?!\w)|(?:ID|P)\b"
-WORD = r"[\w-]+:[\d,]*\d|(?:markov|iid|mean|minibatch|nested|vr|network|ntk|gelu|uniform|sas|ass|ssa|inf)\b"
+WORD = r"[\w-]+:[\d,]*\d|(?:markov|iid|mean|minibatch|nested|vr|network|ntk|gelu|uniform|sas|ass|ssa|inf|cpu|float32)\b"
 QUOTED_OR_FLAG = re.compile(
     rf"`[^`]*`|(?<!\w)'[^']*'|(?<![^\s(])--(?P<name>\w(?:[\w-]*\w)?)(?![\w/-]|\.\w)"
     rf"(?: (?P<number>{NUMBER})| (?P<words>(?:{WORD})(?:(?:, | or )(?:{WORD}))*))?"

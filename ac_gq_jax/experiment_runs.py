@@ -117,7 +117,9 @@ class ExperimentRun:
     def _contents(self, read: set[Path]) -> dict[str, str]:
         """Our own files are code. An experiment of ours reads a user's only if a flag names it."""
         if self.ours:
-            read = {Path(one).absolute() for one in self.flags.get("--mdp", ())}
+            code = [one.rpartition(":")[0] for value in self.flags.values() for one in str(value).split(",")]
+            named = [*self.flags.get("--mdp", ()), *(one for one in code if one.endswith(".py"))]
+            read = {Path(one).absolute() for one in named}
         return inputs.contents(read, [f"{self.path}.partial"])
 
     def run(self) -> xr.Dataset:
@@ -125,7 +127,7 @@ class ExperimentRun:
         overrides.set(changes := Overrides(self.flags))
         shows_bars.set(False)
         shows_notes.set(not self.ours or bool(self.flags))
-        # Sweeps place themselves on every device. The rest of our experiments is float64, which a TPU lacks.
+        # Sweeps choose their own devices. The rest of our experiments is float64, which a TPU lacks.
         place = jax.default_device(devices.host() if self.ours else None)
         try:
             with inputs.noting(self.read), place, jax.threefry_partitionable(True):
@@ -142,5 +144,7 @@ class ExperimentRun:
             "versions": versions(),
             "files_read": self._contents(self.read),
         }
-        provenance = {name: json.dumps(value) for name, value in facts.items()} | {"device": devices.describe()}
+        used = dict.fromkeys(case.attrs["device"] for case in cases.values() if "device" in case.attrs)
+        device = ", ".join(used) or devices.describe("cpu" if self.ours else jax.default_backend())
+        provenance = {name: json.dumps(value) for name, value in facts.items()} | {"device": device}
         return join_cases(cases).assign_attrs(self.stamp | provenance)

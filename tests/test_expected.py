@@ -164,11 +164,11 @@ def test_a_run_takes_a_schedule_as_the_step_itself(tmp_path):
         ({"alpha": lambda t: 0.3, "out": tmp_path / "r.nc"}, "holds a finished result"),
         ({"config": tmp_path / "r.nc"}, "Give it again"),
         ({"alpha": schedule, "alpha_power": 0.5}, "the step itself"),
-        ({"alpha": schedule, "beside": "td"}, "does not share"),
         ({"beta": schedule}, "no fast weights"),
-        ({"alpha": schedule, "variant": "vr", "sampling": "iid"}, "takes no step that is a function"),
         ({"alpha": lambda t: 1 / t}, "from t = 0 on"),
-        ({"alpha": lambda t: jnp.ones(3)[t]}, "fails, on a float t"),
+        ({"alpha": lambda t: jnp.ones(3)[t]}, "given t as a float"),
+        ({"alpha": lambda t: jnp.ones(3)[t.astype(int)]}, "step size uses"),
+        ({"alpha": lambda t: jnp.ones(3)}, "one number"),
     ):
         with pytest.raises(InputError, match=cause):
             run(MEAN, **settings | change)

@@ -144,13 +144,13 @@ def test_a_sweep_takes_no_more_cores_than_its_runs_and_the_memory_allow():
 import types, psutil, ac_gq_jax
 from ac_gq_jax.runs.commands import plan_of
 from ac_gq_jax.jax_tools.runtime import exact_mode
-from ac_gq_jax.sweep import driver, jobs
+from ac_gq_jax.sweep import jobs, placement
 for seeds, free in [(1, 1e12), (5, 1e12), (100, 1e12), (1, 2e9), (100, 2e9), (1, 1e8)]:
     psutil.virtual_memory = lambda: types.SimpleNamespace(available=int(free))
     with exact_mode():
         [job] = jobs.make_jobs(plan_of("ac", None, None, dict(widths=4096, horizons=9, seeds=seeds)).cells, [0])
         try:
-            print(driver.batch_size(job, driver.mesh_for(job)))
+            print(placement.batch_size(job, placement.mesh_for(job)))
         except ac_gq_jax.InputError as error:
             print(str(error)[:7])
 """

@@ -17,10 +17,13 @@ from ac_gq_jax import InputError, Rule, fit_rates, plot, run
 from ac_gq_jax.algorithms.neural import diagnostics
 from ac_gq_jax.algorithms.neural.padding import padded_sizes
 from ac_gq_jax.jax_tools.jaxprs import trace
+from ac_gq_jax.runs.commands import plan_of
 from ac_gq_jax.store import checkpoints, results
 from ac_gq_jax.store.cases import join_cases, split_cases
 from ac_gq_jax.sweep import devices, driver, programs
+from ac_gq_jax.sweep.jobs import make_jobs, merged
 from ac_gq_jax.sweep.lanes import MIN_RUNS
+from ac_gq_jax.sweep.placement import placed
 from ac_gq_jax.sweep.record_schedule import strata
 
 
@@ -239,27 +242,31 @@ def test_results_of_every_format_version_open(version, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize(("platform", "dtype"), [("cuda", "float32"), ("cuda", "float64"), ("tpu", "float32")])
 @pytest.mark.parametrize(
     ("family", "options"),
     [
         *(("gq", {"variant": variant}) for variant in ("vanilla", "minibatch", "nested", "vr")),
         ("ac", {"widths": 128, "sampling": "iid", "kernel_gap": True}),
         ("ac", {"widths": "inf", "actor": "network"}),
+        ("ac", {"critic": f"{ROOT}/examples/critics.py:layer_norm"}),
+        ("ac", {"fast_optimizer": "adam", "sampling": "mean"}),
         (f"{ROOT}/examples/td0.py:TD0", {}),
     ],
+    ids=lambda value: str(value)[-30:],
 )
-def test_sweeps_lower_for_accelerators(family, options, platform, x64):
-    (_, job), mesh = first_job(family, **options, dtype="float32"), devices.all_devices()
+def test_sweeps_lower_for_accelerators(family, options, platform, dtype, x64):
+    cells = plan_of(family, None, None, options | {"dtype": dtype, "mdp_seed": [0, 1], "horizons": [9, 99]}).cells
+    job, mesh = merged(placed(make_jobs(cells, [0] * len(cells)), platform)), devices.all_devices()
     runs = np.zeros(MIN_RUNS * mesh.size, int)
-    arguments = (job.engine, *jax.tree.map(lambda leaf: leaf[runs], (job.lanes, job.names)))
+    arguments = (job.tables, *jax.tree.map(lambda leaf: leaf[runs], (job.lanes, job.names)))
     start, advance = programs.programs(mesh)
     later = (start.eval_shape(*arguments), np.int64(0), np.zeros(programs.STOPS, np.int64), np.int64(1))
     with jax.default_matmul_precision("highest"):
         for program, given in ((start, arguments), (advance, arguments + later)):
             text = program.trace(*given).lower(lowering_platforms=(platform,)).as_text()
             assert "lapack" not in text and "callback" not in text
-    assert not re.search(r"(multiply|dot_general).*f64", text), "a TPU has no float64"
+    assert bool(re.search(r"(multiply|dot_general).*f64", text)) == (dtype == "float64"), "a TPU has no float64"
 
 
 @pytest.mark.slow

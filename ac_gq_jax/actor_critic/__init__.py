@@ -2,7 +2,7 @@
 Networks"."""
 
 from ac_gq_jax.actor_critic.actor import make_actor, policy
-from ac_gq_jax.actor_critic.critic import make_critic, make_linear_critic, q_table, q_value
+from ac_gq_jax.actor_critic.critic import make_critic, make_flax_critic, make_linear_critic, q_table, q_value
 from ac_gq_jax.actor_critic.curvature import gradient_norm, hessian_norm, worst_splitting_residual
 from ac_gq_jax.actor_critic.exact import (
     actor_error,
@@ -31,6 +31,7 @@ __all__ = [
     "infinite_width_kernels",
     "make_actor",
     "make_critic",
+    "make_flax_critic",
     "make_linear_critic",
     "mean_critic_direction",
     "mixed_norm_sq",

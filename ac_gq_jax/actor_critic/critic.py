@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+import optax
+from jaxtyping import Array, ArrayLike
 
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.jax_tools.pytrees import STATIC
 from ac_gq_jax.mdp.exact import Table
 from ac_gq_jax.mdp.precision import has_tracer
 
@@ -20,9 +23,10 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
     "gelu": partial(jax.nn.gelu, approximate=False),
     "elu": jax.nn.elu,
+    "relu": jax.nn.relu,
 }
 
-Layers = tuple[Float[Array, "fan_in width"], ...]  # the paper's w⁽ᵏ⁾, transposed
+Layers = Any  # a tuple of the paper's w⁽ᵏ⁾, transposed, or a flax module's params
 
 
 class Network(nn.Module):
@@ -43,20 +47,28 @@ class Network(nn.Module):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Critic:
-    """All of a critic that does not learn. Build it with `make_critic` or `make_linear_critic`.
+    """All of a critic that does not learn. Build it with `make_critic`, `make_linear_critic` or `make_flax_critic`.
 
     Attributes:
         inputs: (S, A, d) input of each pair.
         initial: w₀, the first weights and the centre of the projection.
-        head: the fixed output weights b, or None for a linear critic.
+        head: the fixed output weights b, or None for a linear critic or a flax module.
         width: m, as an array, so that it can be mapped over.
+        apply: a flax module's, if the critic is one.
+        constants: that module's variables that are no params.
+        terminal: the (S,) states at which that module's output is replaced by 0, if any.
+        linearised: whether Q is replaced by its linearisation at w₀.
     """
 
     inputs: Array
     initial: Layers
     head: Array | None
     width: Array
-    activation: str = field(default="tanh", metadata={"static": True})
+    activation: str = field(default="tanh", metadata=STATIC)
+    apply: Callable | None = field(default=None, metadata=STATIC)
+    constants: Any = None
+    terminal: Array | None = None
+    linearised: bool = field(default=False, metadata=STATIC)
 
 
 @jax.threefry_partitionable(True)  # or a short draw would not be the start of a long one
@@ -102,25 +114,65 @@ def make_linear_critic(inputs: ArrayLike) -> Critic:
     return Critic(inputs, (jnp.zeros_like(inputs[0, 0]),), None, jnp.ones((), inputs.dtype))
 
 
+def make_flax_critic(key: Array, inputs: ArrayLike, module: nn.Module, *, terminal: ArrayLike | None = None) -> Critic:
+    """Draw a critic from a flax linen module that maps one pair's input to one number. Its params are the weights.
+
+    Q is 0 in the `terminal` states, whatever the module's biases are.
+    """
+    inputs = jnp.asarray(inputs)
+    chex.assert_rank(inputs, 3)
+    if not isinstance(module, nn.Module):
+        raise InputError(f"A critic must be a flax linen module, and is a {type(module).__name__}.")
+    output, variables = module.init_with_output(key, inputs[0, 0])
+    if getattr(output, "size", None) != 1:
+        raise InputError(f"A critic must return one number for one pair, and not {jax.tree.map(jnp.shape, output)}.")
+    constants = jax.tree.map(partial(_floats_in, inputs.dtype), dict(variables))
+    if not jax.tree.leaves(weights := constants.pop("params", None)):
+        raise InputError("The critic's module has no params, so it cannot learn.")
+    terminal = None if terminal is None else jnp.asarray(terminal)
+    # A module with a list among its fields has no hash, and a partial function has one.
+    apply = partial(module.apply)
+    return Critic(
+        inputs, weights, None, jnp.ones((), inputs.dtype), apply=apply, constants=constants, terminal=terminal
+    )
+
+
 def q_value(critic: Critic, weights: Layers, state: ArrayLike, action: ArrayLike) -> Array:
     """Return Q(s, a, w)."""
-    return _output(critic, weights, critic.inputs[state, action])
+    value = _output(critic, weights, critic.inputs[state, action])
+    return value if critic.terminal is None else jnp.where(critic.terminal[state], 0, value)
 
 
 def q_table(critic: Critic, weights: Layers) -> Table:
     """Return Q(w) for every pair."""
     rows = critic.inputs.reshape(-1, critic.inputs.shape[-1])  # with three axes, the backward pass would transpose
     values = _output(critic, weights, rows)
-    return values.reshape(critic.inputs.shape[:-1] + values.shape[1:])  # a matrix as the head gives many outputs
+    values = values.reshape(critic.inputs.shape[:-1] + values.shape[1:])  # a matrix as the head gives many outputs
+    return values if critic.terminal is None else jnp.where(critic.terminal[:, None], 0, values)
 
 
 def _output(critic: Critic, weights: Layers, x: Array) -> Array:
     chex.assert_trees_all_equal_shapes(weights, critic.initial)
+    if not critic.linearised:
+        return _forward(critic, x, weights)
+    first, change = jax.jvp(partial(_forward, critic, x), (critic.initial,), (optax.tree.sub(weights, critic.initial),))
+    return first + change
+
+
+def _forward(critic: Critic, x: Array, weights: Layers) -> Array:
+    if critic.apply is not None:
+        if x.ndim > 1:  # the module is written for one pair
+            return jax.vmap(partial(_forward, critic), (0, None))(x, weights)
+        return critic.apply({"params": weights} | critic.constants, x).reshape(()).astype(x.dtype)
     if critic.head is None:
         return x @ weights[0]
     network = Network(len(weights), len(critic.head), critic.activation)
     params = {f"w{layer}": matrix for layer, matrix in enumerate(weights)}
     return jnp.asarray(network.apply({"params": params}, x, critic.head, critic.width))
+
+
+def _floats_in(dtype: Any, leaf: Array) -> Array:
+    return jnp.asarray(leaf, dtype if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else None)
 
 
 def _nested_normal(key: Array, shape: tuple[int, int]) -> Array:

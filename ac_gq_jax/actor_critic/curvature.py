@@ -58,7 +58,7 @@ def _highest(step: Callable[[Layers], tuple[Layers, Array]], start: Layers, step
         # A scatter keeps XLA from compiling the loop as one function, in which matrix products are ten times slower.
         return point, carry[1].at[index].max(height.astype(carry[1].dtype))
 
-    return jax.lax.fori_loop(0, steps, record, (start, jnp.zeros(steps, start[0].dtype)))[1].max()
+    return jax.lax.fori_loop(0, steps, record, (start, jnp.zeros(steps, jax.tree.leaves(start)[0].dtype)))[1].max()
 
 
 def _unit(tree: Layers) -> Layers:

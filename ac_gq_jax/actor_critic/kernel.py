@@ -1,5 +1,7 @@
 """The critic's tangent kernel, and its infinite-width limit: a Gaussian process at the start, and a fixed kernel."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -30,13 +32,27 @@ def infinite_width_kernels(inputs: ArrayLike, *, depth: int, activation: str = "
     for _ in range(depth):
         deviation = np.sqrt(np.diag(covariance))
         correlation = np.clip(covariance / np.maximum(np.outer(deviation, deviation), 1e-300), -1, 1)
-        levels, level_of = np.unique(deviation.round(12), return_inverse=True)
-        with jax.enable_x64(True):
-            points = np.outer(levels, GRID)
-            values, slopes = map(np.asarray, jax.jvp(ACTIVATIONS[activation], (points,), (np.ones_like(points),)))
-        tangent = (tangent + covariance) * _gaussian_product(slopes, level_of, correlation)
-        covariance = _gaussian_product(values, level_of, correlation)
+        moments = _relu_moments if activation == "relu" else partial(_smooth_moments, ACTIVATIONS[activation])
+        values, slopes = moments(deviation, correlation)
+        covariance, tangent = values, (tangent + covariance) * slopes
     return Kernels(covariance, tangent)
+
+
+def _smooth_moments(activation: Callable, deviation: NDArray, correlation: NDArray) -> tuple[NDArray, NDArray]:
+    """Return E[σ(u)σ(v)] and E[σ′(u)σ′(v)], for each two of some correlated normals."""
+    levels, level_of = np.unique(deviation.round(12), return_inverse=True)
+    with jax.enable_x64(True):
+        points = np.outer(levels, GRID)
+        values, slopes = map(np.asarray, jax.jvp(activation, (points,), (np.ones_like(points),)))
+    return _gaussian_product(values, level_of, correlation), _gaussian_product(slopes, level_of, correlation)
+
+
+def _relu_moments(deviation: NDArray, correlation: NDArray) -> tuple[NDArray, NDArray]:
+    """The same in closed form, since a series is slow at a jump (Cho and Saul, "Kernel Methods for Deep Learning")."""
+    sizes, angle = np.outer(deviation, deviation), np.arccos(correlation)
+    np.fill_diagonal(angle, 0)
+    both_positive = (np.pi - angle) / (2 * np.pi) * (sizes > 0)
+    return sizes * (np.sin(angle) / (2 * np.pi) + both_positive * correlation), both_positive
 
 
 def first_kernel(critic: Critic) -> Float[Array, "pairs pairs"]:

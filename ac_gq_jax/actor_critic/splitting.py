@@ -49,3 +49,15 @@ def splitting_residual(
     """
     _, progress = gradient_splitting(mdp, policy, critic, weights, target=target, gamma=gamma)
     return progress + mixed_norm_sq(mdp, policy, q_table(critic, weights) - q_table(critic, target), gamma)
+
+
+def curvature_terms(critic: Critic, weights: Layers) -> tuple[Table, Table]:
+    """Return Q(w) − Q(w₀), and what ∇Q(w)(w − w₀) has over it. They give the residual at ŵ = w₀, for any policy."""
+    q, slope = jax.jvp(partial(q_table, critic), (weights,), (optax.tree.sub(weights, critic.initial),))
+    change = q - q_table(critic, critic.initial)
+    return change, slope - change
+
+
+def residual_from_terms(mdp: MDP, policy: Table, change: Table, excess: Table, gamma: ArrayLike) -> Array:
+    """Return `splitting_residual` from `curvature_terms`, since N(f) = fᵀD(I − γP)f."""
+    return jnp.sum(mean_td_errors(mdp, policy, change, q_star=jnp.zeros_like(change), gamma=gamma) * excess)

@@ -17,7 +17,7 @@ from ac_gq_jax.algorithms.neural import settings as neural
 from ac_gq_jax.algorithms.neural.diagnostics import diagnostics
 from ac_gq_jax.algorithms.neural.fast_path import fast_path
 from ac_gq_jax.algorithms.neural.infinite_width import theory
-from ac_gq_jax.algorithms.neural.review import AXES, CAVEATS, review
+from ac_gq_jax.algorithms.neural.review import AXES, CAVEATS, is_covered, review
 from ac_gq_jax.algorithms.neural.sampler import Observation, actor_discount, make_sampler, split_key
 from ac_gq_jax.core.rule import Params, Rule, Task
 from ac_gq_jax.core.settings import Values
@@ -37,7 +37,8 @@ def actor_gain(task: Task) -> Array:
 
 
 def update(task: Task, params: Params, sample: Observation) -> Params:
-    along = actor_direction(task.solved.actor, params["theta"], sample.pair, critics.table(task, params)[sample.pair])
+    q = critics.critic_value(task, params, *sample.pair)
+    along = actor_direction(task.solved.actor, params["theta"], sample.pair, q)
     return {"theta": optax.tree.scale(actor_gain(task), along)} | critics.update(task, params, sample.transition)
 
 
@@ -59,7 +60,8 @@ def errors(task: Task, view: Params) -> dict[str, Array]:
 
 def rate(settings: Values) -> dict[str, float | None]:
     single_loop = settings["alpha_power"] == settings["beta_power"] == 0.5 and settings["inner_steps"] == 1
-    return dict.fromkeys(("delta_v", "delta_q"), -0.5 if single_loop and settings["sampling"] != "mean" else None)
+    covered = single_loop and settings["sampling"] != "mean" and is_covered(settings)
+    return dict.fromkeys(("delta_v", "delta_q"), -0.5 if covered else None)
 
 
 RULE = Rule(
@@ -87,5 +89,5 @@ RULE = Rule(
     fallbacks=neural.FALLBACKS,
     _fast_path=fast_path,
     _theory=theory,
-    _measured_with=("actor", "kernel_gap", "epsilon"),
+    _measured_with=("actor", "kernel_gap", "epsilon", "splitting"),
 )

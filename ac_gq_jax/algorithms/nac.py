@@ -20,6 +20,7 @@ from ac_gq_jax.algorithms.neural.diagnostics import diagnostics
 from ac_gq_jax.algorithms.neural.review import AXES, CAVEATS, review
 from ac_gq_jax.algorithms.neural.sampler import split_key
 from ac_gq_jax.core.general_settings import half_decades
+from ac_gq_jax.core.parsers import Function
 from ac_gq_jax.core.rule import Params, Rule, Sample, Task
 from ac_gq_jax.core.settings import Setting, Values
 from ac_gq_jax.mdp.targets import live_pairs, optimality_gap
@@ -59,7 +60,7 @@ def errors(task: Task, view: Params) -> dict[str, Array]:
 
 def rate(settings: Values) -> dict[str, float | None]:
     covered = settings["alpha_power"] == 0.5 and settings["entropy"] == 0 and settings["sampling"] != "mean"
-    return {"optimality_gap": -0.5 if covered else None}
+    return {"optimality_gap": -0.5 if covered and not isinstance(settings["critic"], Function) else None}
 
 
 RULE = Rule(
@@ -87,5 +88,5 @@ RULE = Rule(
     },
     defaults={**neural.DEFAULTS, "depth": 1, "horizons": half_decades(2.5, 4)},
     fallbacks=neural.FALLBACKS,
-    _measured_with=("actor", "kernel_gap", "epsilon"),
+    _measured_with=("actor", "kernel_gap", "epsilon", "splitting"),
 )

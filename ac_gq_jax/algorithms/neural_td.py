@@ -13,6 +13,7 @@ from ac_gq_jax.algorithms.neural import critics as critics
 from ac_gq_jax.algorithms.neural import settings as neural
 from ac_gq_jax.algorithms.neural.fast_path import fast_path
 from ac_gq_jax.algorithms.neural.infinite_width import theory
+from ac_gq_jax.algorithms.neural.review import is_covered
 from ac_gq_jax.core.general_settings import GENERAL_SETTINGS
 from ac_gq_jax.core.rule import Task
 from ac_gq_jax.core.settings import Setting, Values
@@ -34,7 +35,7 @@ def prepare(task: Task) -> critics.Solved:
 
 
 def rate(settings: Values) -> float | None:
-    return -0.5 if settings["beta_power"] == 0.5 and settings["sampling"] != "mean" else None
+    return -0.5 if settings["beta_power"] == 0.5 and settings["sampling"] != "mean" and is_covered(settings) else None
 
 
 RULE = replace(

@@ -11,9 +11,11 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 from ac_gq_jax.core.rule import Diagnostics, Numbers, Params, Rule, Sample, Task
-from ac_gq_jax.jax_tools.jaxprs import trace
+from ac_gq_jax.core.step_formulas import STEPS
+from ac_gq_jax.core.steppers import Stepper
+from ac_gq_jax.jax_tools.jaxprs import reads, trace
 from ac_gq_jax.jax_tools.projection import project, reaches_sphere, squared_norm
-from ac_gq_jax.jax_tools.pytrees import STATIC, where_changed
+from ac_gq_jax.jax_tools.pytrees import STATIC, by_shapes, where_changed
 from ac_gq_jax.jax_tools.streams import counted_key, fold_in
 
 
@@ -25,6 +27,7 @@ class Program:
         code: stands for the rule. Its functions cannot, since they may read globals that have changed.
         static: the static settings.
         own_numbers: the names of the rule's settings in which runs may differ.
+        steppers: those that are not plain, each with the name of its step.
         random: whether `update` reads `task.key`.
         indexes: whether a user's rule has an index that may be out of range.
         token: unlike any other, if the rule calls back to Python or has an effect, which its trace does not show.
@@ -35,6 +38,7 @@ class Program:
     code: str
     static: tuple[tuple[str, Any], ...]
     own_numbers: tuple[str, ...]
+    steppers: tuple[tuple[str, Stepper], ...] = ()
     random: bool = False
     indexes: bool = False
     token: object = None
@@ -103,15 +107,38 @@ class BoundRule:
         ended = task.mdp.terminal[last_state]
         return params | {name: where_changed(ended, renewed[name], params[name]) for name in self.rule.memory}
 
-    def step_sizes(self, numbers: Numbers, step: Any, params: Params) -> Params:
-        """Return the step size of each stepped entry. The numbers hold a decay only if it is not 0."""
+    def timescale(self, step: str, params: Params) -> Params:
+        """Return the entries that move by alpha, or by beta."""
+        return {name: one for name, one in self.stepped(params).items() if (name in self.rule.fast) == (step == "beta")}
 
-        def size(name: str) -> Array:
-            if f"{name}_decay" in numbers:
-                return numbers[name] * (step + 1) ** -numbers[f"{name}_decay"]
-            return numbers[name]
+    def varying_steps(self, numbers: Numbers) -> list[str]:
+        """Return the steps that change with t. The numbers hold a decay only if it is not 0."""
+        scheduled = [step for step, one in self.program.steppers if one.schedule]
+        return [step for step in STEPS if step in scheduled or f"{step}_decay" in numbers]
 
-        return {name: size("beta" if name in self.rule.fast else "alpha") for name in self.stepped(params)}
+    def step_size(self, step: str, numbers: Numbers, time: Any) -> Array:
+        """Return alpha or beta at a time t."""
+        if schedule := dict(self.program.steppers).get(step, Stepper()).schedule:
+            return numbers[step] * self.floats(schedule.call(time))
+        if f"{step}_decay" in numbers:
+            return numbers[step] * (time + 1) ** -numbers[f"{step}_decay"]
+        return numbers[step]
+
+    def step_sizes(self, numbers: Numbers, time: Any, params: Params) -> Params:
+        """Return the step size of each stepped entry."""
+        return {name: self.step_size(step, numbers, time) for step in STEPS for name in self.timescale(step, params)}
+
+    @property
+    def optimizers(self) -> dict[str, Stepper]:
+        """Return the steppers that have an optimiser."""
+        return {step: one for step, one in self.program.steppers if one.optimizer}
+
+    def first_optimizers(self, numbers: Numbers, params: Params) -> dict[str, Any]:
+        """Return each optimiser's first state."""
+        return {
+            step: one.first_state(self.step_size(step, numbers, self.floats(0)), self.timescale(step, params))
+            for step, one in self.optimizers.items()
+        }
 
     def project(self, task: Task, params: Params, radius: Any) -> Params:
         """Return the params in their ball."""
@@ -174,6 +201,13 @@ class BoundRule:
         """Return the diagnostics that are measured only at the end, or else the others."""
         chosen = {name: one for name, one in self.diagnostics().items() if one and (one.reduce == "last") == last}
         return {name: jnp.asarray(one.measure(task, view)) for name, one in chosen.items()}
+
+
+@by_shapes
+def random_leaves(bound: BoundRule, numbers: Numbers) -> list[bool]:
+    """Say of each leaf of the first params whether it depends on the key."""
+    traced = trace(BoundRule.first_params, bound, numbers, jax.random.key(0, impl="threefry2x32"))
+    return [reads(traced, leaf, traced.arguments[2]) for leaf in jax.tree.leaves(traced.results)]
 
 
 def like(params: Params, returned: Params) -> Params:

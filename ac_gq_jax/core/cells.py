@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,12 +10,15 @@ import jax
 import numpy as np
 
 from ac_gq_jax.core.bound_rule import BoundRule, Program
-from ac_gq_jax.core.general_settings import FALLBACKS, GENERAL_SETTINGS, IN_MEMORY, MAX_RUNS, worded
+from ac_gq_jax.core.general_settings import FALLBACKS, GENERAL_SETTINGS, MAX_RUNS, worded
 from ac_gq_jax.core.inspection import inspect
 from ac_gq_jax.core.models import Model, label, make_models
+from ac_gq_jax.core.parsers import IN_MEMORY, Function
 from ac_gq_jax.core.preparing import prepare
 from ac_gq_jax.core.rule import Numbers, Rule, Task
 from ac_gq_jax.core.settings import Setting, Values, completed, flag, parse_settings
+from ac_gq_jax.core.step_formulas import STEPS
+from ac_gq_jax.core.steppers import optimizer_settings, steppers, without_powers
 from ac_gq_jax.core.validation import call, check_among, check_setting_names
 from ac_gq_jax.core.variants import variant_settings, vary
 from ac_gq_jax.errors import InputError
@@ -46,6 +49,10 @@ class Cell:
         own = self.bound.settings | {name: self.numbers[name] for name in self.bound.program.own_numbers}
         return self.bound.shared._replace(settings=own, horizon=self.numbers["horizon"])
 
+    def functions(self) -> list[Callable]:
+        """Return the user's functions that are among the settings."""
+        return [one.call for one in self.settings.values() if isinstance(one, Function)]
+
 
 def error_names(cell: Cell) -> list[str]:
     """Return the names of a rule's errors."""
@@ -74,11 +81,20 @@ def declared_settings(rule: Rule) -> dict[str, Setting]:
 
 def settings_of(rule: Rule, **replaced: Setting) -> dict[str, Setting]:
     """Return every setting that a rule takes, with the rule's defaults. A command may read some in its own way."""
-    taken = {name: one for name, one in declared_settings(rule).items() if not one.fixed} | variant_settings(rule)
+    taken = {name: one for name, one in declared_settings(rule).items() if not one.fixed}
+    taken |= variant_settings(rule) | optimizer_settings(rule)
     taken |= {name: replace(one, default=taken[name].default) for name, one in replaced.items()}
-    by_cell = {name: default for name, default in rule.defaults.items() if callable(default)}
+    as_values = {name for name, one in taken.items() if one.takes_functions}
+    by_cell = {name: default for name, default in rule.defaults.items() if callable(default) and name not in as_values}
     values = parse_settings(taken, {name: None if name in by_cell else one for name, one in rule.defaults.items()})
     return {name: replace(one, default=(values | by_cell)[name]) for name, one in taken.items()}
+
+
+def read_settings(rule: Rule, taken: Mapping[str, Setting], given: Mapping[str, Any]) -> Values:
+    """Return every setting, checked. A step that is a function of t has no power or decay, whatever the defaults."""
+    scheduled = [step for step in STEPS if callable(given.get(step))]
+    powers = {name: value for name, value in without_powers(rule, given, scheduled).items() if name in taken}
+    return parse_settings(taken, {**given, **powers})
 
 
 def unused_settings(rule: Rule, taken: Mapping[str, Setting], values: Values) -> set[str]:
@@ -126,7 +142,7 @@ def make_cells(
 def make_cell(rule: Rule, code: str | None, given: Mapping[str, Any], **replaced: Setting) -> Cell:
     """Return the one cell that some settings ask for. Of several default horizons it takes the longest."""
     taken = settings_of(rule, **replaced)
-    values = parse_settings(taken, given)
+    values = read_settings(rule, taken, given)
     if given.get("horizons") is None and isinstance(values["horizons"], tuple):
         values["horizons"] = (max(values["horizons"]),)
     for name, one in taken.items():
@@ -136,7 +152,12 @@ def make_cell(rule: Rule, code: str | None, given: Mapping[str, Any], **replaced
 
 
 def bind_cells(rule: Rule, code: str | None, given: list[Values], models: list[Model]) -> list[Cell]:
-    """Return cells for these settings and models. A rule that has no `code` is checked, and known by its trace."""
+    """Return cells for these settings and models. A rule that has no `code` is checked, and known by its trace.
+
+    So is one with a user's function among its settings.
+    """
+    if any(isinstance(value, Function) for one in given for value in one.values()):
+        code = None
     declared = declared_settings(rule)
     roles = {one.dimension or name: one.role for name, one in declared.items() if not one.general}
     dimensions = [one.dimension for one in (declared | variant_settings(rule)).values() if one.dimension]
@@ -150,12 +171,12 @@ def bind_cells(rule: Rule, code: str | None, given: list[Values], models: list[M
         own, job, static = ({k: settings[k] for k in roles if roles[k] == role} for role in ("run", "job", "static"))
         numbers: Any = {name: np.float64(value) for name, value in run_numbers(settings, own).items()}
         numbers["horizon"] = np.int64(settings["horizon"])
-        varied, variant, sizes = vary(rule, settings)
-        key = (model, *own.values(), *job.values(), *static.values(), *variant.values(), *sizes.values())
+        (varied, variant, sizes), stepping = vary(rule, settings), steppers(rule, settings)
+        key = (model, stepping, *own.values(), *job.values(), *static.values(), *variant.values(), *sizes.values())
         if key not in prepared:
             task = _task(model, job)
             task = task._replace(solved=prepare(rule, task._replace(settings=static | job | own)))
-            bound = BoundRule(task, Program(rule, code or "", tuple(static.items()), tuple(own)))
+            bound = BoundRule(task, Program(rule, code or "", tuple(static.items()), tuple(own), stepping))
             if variant:
                 if not code:  # first as it was written, so that a mistake is reported in its own terms
                     inspect(bound, numbers, settings["sampling"], programs)
@@ -176,7 +197,8 @@ def resolved(given: Values, facts: Values) -> Values:
 
 def run_numbers(settings: Values, own: Values) -> Numbers:
     """Return the step sizes and the rest of a run's numbers, without those that are idle. Any may be traced."""
-    steps = {step: settings[step] * settings["horizon"] ** -settings[f"{step}_power"] for step in ("alpha", "beta")}
+    sizes = {step: 1.0 if isinstance(settings[step], Function) else settings[step] for step in STEPS}
+    steps = {step: sizes[step] * settings["horizon"] ** -settings[f"{step}_power"] for step in STEPS}
     active = {name: settings[name] for name in IDLE if has_tracer(settings[name]) or settings[name] != IDLE[name]}
     return steps | active | own
 

@@ -52,6 +52,10 @@ class Clock:
         """Say whether this tick uses up its sample."""
         return True
 
+    def moves_fast(self, settings: Values, tick: Array) -> Any:
+        """Say whether this tick is a step of the fast entries. One that completes an update is a step of the others."""
+        return True
+
     def at(self, settings: Values, tick: Array, word: Any = None) -> Tick:
         return Tick(
             tick, self.updates(settings, tick), self.completes(settings, tick), self.consumes(settings, tick), word

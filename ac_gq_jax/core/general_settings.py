@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ac_gq_jax.core.parsers import choice, count, interval, number, several, switch
+from ac_gq_jax.core.parsers import Function, choice, count, interval, number, several, switch
 from ac_gq_jax.core.settings import Setting, Values
 
 MAX_HORIZON = 10**12  # a block's index is folded into its key as 32 bits
@@ -14,7 +14,6 @@ MAX_PREDICTED_HORIZON = 10**15
 MAX_RUNS = 10**6
 HELD_UP = 0.01  # a projection that acts on this share of updates shapes the errors
 SAMPLINGS = ("markov", "iid", "synchronous", "mean")
-IN_MEMORY = "in memory"  # what a result calls an MDP or features that have no name
 FALLBACKS = {"gamma": 0.95, "features": "gaussian:5"}
 
 sizes, powers = several(number(0)), several(number(0, 2))
@@ -59,12 +58,20 @@ def names(given: Any) -> tuple:
     return several(lambda one: one.strip() if isinstance(one, str) else one)(given)
 
 
+def step_sizes(given: Any) -> tuple:
+    """Accept numbers, or one function of t."""
+    if isinstance(given, Function) or callable(given):
+        return (given if isinstance(given, Function) else Function(given),)
+    return sizes(given)
+
+
 def _power(step: str) -> Callable[[Values], float]:
     return lambda cell: 0.5 * (cell.get(f"{step}_decay", 0) == 0)  # the decay may be traced
 
 
 def _steps(name: str, moves: str) -> dict[str, Setting]:
-    return {name: Setting((1.0,), f"{moves} by {name}·T^−power", low=0, parse=sizes, dimension=name, role="run")}
+    text = f"{moves} by {name}·T^−power"
+    return {name: Setting((1.0,), text, low=0, parse=step_sizes, dimension=name, role="run")}
 
 
 MDP = {
@@ -143,6 +150,9 @@ _EVERY_RULE = {
     },
     "dtype": Setting(
         "float64", "of the updates; errors are always solved in float64", parse=choice("float32", "float64")
+    ),
+    "device": Setting(
+        "auto", "cpu, gpu, tpu, or auto for the one that should be quickest", parse=choice("auto", "cpu", "gpu", "tpu")
     ),
     "predict": Setting(False, "also predict the errors, without sampling", parse=switch),
     "judge": Setting("average", "average: the error's mean over t<T; last: at T", parse=choice("average", "last")),

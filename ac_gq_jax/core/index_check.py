@@ -53,7 +53,7 @@ def _check_cells(cells: list[Cell]) -> None:
     for cell in cells:
         final_tick = np.int64(bound.rule.clock.ticks(bound.settings, cell.numbers["horizon"])) - 1
         found = _trial(bound, sampler, cell.numbers, final_tick, listed)
-        for role in ("sampler", *ROLES, "diagnostics"):
+        for role in ("sampler", *ROLES, "diagnostics", "step size"):
             for slip in filter(None, (one.first() for one in found.get(role, []))):
                 raise InputError(f"The rule's {role} uses {slip}. {REMEDY}")
 
@@ -88,6 +88,8 @@ def _trial(
     at_last_step = slips(partial(update, final_tick), first.params, key, jax.tree.map(lambda leaf: leaf[0], samples))
     found = along_run | {"start": [slips(lambda: bound.start(bound.task(numbers), key))]}
     found["update"].append(at_last_step)
+    last_time = bound.task(numbers, final_tick).step
+    found["step size"] = [slips(lambda: bound.step_sizes(numbers, last_time, first.params))]
     if listed is not None:
         found["update"].append(jax.vmap(on_transition)(listed))
     ends = jax.tree.map(lambda *both: jnp.stack(both), first.params, last.params)

@@ -1,7 +1,7 @@
 """A user's rule is traced before anything runs, one function at a time: to check it, and to know it by its traces."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from ac_gq_jax.core.means import mean_update
 from ac_gq_jax.core.rule import ROLES, Diagnostics, Numbers, Params
 from ac_gq_jax.core.sampler_choice import blank_sample, first_draw, make_law, own_sampler
 from ac_gq_jax.core.sampling import Law, Sampler, at_tick
+from ac_gq_jax.core.steppers import OPTIMIZER_OF
 from ac_gq_jax.core.validation import call
 from ac_gq_jax.errors import InputError, NotPredictable
 from ac_gq_jax.jax_tools.callbacks import calls_back, returns_from_python, with_full_precision, without_prints
@@ -49,6 +50,7 @@ def inspect(bound: BoundRule, numbers: Numbers, sampling: str, known: dict[Any, 
             "The rule's project returns NaN at an infinite radius, which is the default. Give --radius, or use "
             "ac_gq_jax.greedy_gq.project, which takes any."
         )
+    _check_steppers(bound, numbers)
     if bound.rule.mean:
         _check_mean(bound, numbers)
     return bound
@@ -128,6 +130,11 @@ def _trace_functions(bound: BoundRule, numbers: Numbers, sampling: str) -> tuple
     validation.check_like_start("update", params, returned("update", params, sample, hint=hint), hint)
     if rule.mean:
         validation.check_like_start("mean", params, returned("mean", params))
+    for name, stepper in bound.program.steppers:
+        if stepper.schedule:
+            traced(name, partial(_step_size, name), np.float64(0), hint=" It is given t as a float.")
+        if stepper.optimizer:
+            traced(OPTIMIZER_OF[name], partial(_optimised, name), params, params, params)
     for radius in (np.float64(1), None) if rule.project else ():
         validation.check_like_start("project", params, returned("project", params, radius))
     for name in returned("output", params) if rule.output else ():
@@ -161,6 +168,37 @@ def _on_task(role: str) -> Callable:
         return getattr(bound.rule, role)(task, *arguments)
 
     return function
+
+
+def _step_size(name: str, bound: BoundRule, numbers: Numbers, time: Array) -> Array:
+    if (size := bound.step_size(name, numbers, time)).shape != ():
+        raise InputError(f"The function given as {name} must return one number, and returns shape {size.shape}.")
+    return size
+
+
+def _optimised(name: str, bound: BoundRule, numbers: Numbers, first: Params, now: Params, direction: Params) -> Any:
+    """Return an optimiser's first state, and a step from it."""
+    state = bound.first_optimizers(numbers, first)[name]
+    weights, along = bound.timescale(name, now), bound.timescale(name, direction)
+    return state, bound.optimizers[name].optimise(numbers[name], weights, along, state)
+
+
+def _check_steppers(bound: BoundRule, numbers: Numbers) -> None:
+    for name, stepper in bound.program.steppers:
+        if stepper.schedule and not 0 <= (size := float(bound.step_size(name, numbers, jnp.zeros(())))) < math.inf:
+            raise InputError(f"The function given as {name} must be finite and at least 0 from t = 0 on, not {size}.")
+    check_steps_reach(bound, numbers, bound.varying_steps(numbers))
+
+
+def check_steps_reach(bound: BoundRule, numbers: Numbers, varying: Iterable[str]) -> None:
+    """Refuse an optimiser that keeps its first step size in its state, if that step changes with t."""
+    for name in bound.optimizers.keys() & varying:
+        traced = trace(BoundRule.first_optimizers, bound, numbers, bound.param_shapes(numbers))
+        if reads(traced, traced.results[name], traced.arguments[1][name]):
+            raise InputError(
+                f"The {OPTIMIZER_OF[name]} keeps its first step size in its state, as under optax.inject_hyperparams, "
+                f"so {name} cannot change with t. Give it a constant step, and put the schedule inside the optimiser."
+            )
 
 
 def _later_draw(

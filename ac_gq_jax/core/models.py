@@ -8,7 +8,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ac_gq_jax.core.general_settings import FALLBACKS, IN_MEMORY, FeatureArray
+from ac_gq_jax.core.general_settings import FALLBACKS, FeatureArray
+from ac_gq_jax.core.parsers import IN_MEMORY
 from ac_gq_jax.core.settings import Values
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.jax_tools.pytrees import fingerprint

@@ -2,9 +2,21 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
+from ac_gq_jax.user_code import load_function
+
 Parser = Callable[[Any], Any]
+IN_MEMORY = "in memory"  # what a result calls an MDP, features or a function that have no name
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A user's function as a setting's value. Bare, it would be taken for a default that follows from the others."""
+
+    call: Callable = field(repr=False)
+    label: str = IN_MEMORY
 
 
 def number(low: float = -math.inf, high: float = math.inf, *, infinite: bool = False) -> Parser:
@@ -48,6 +60,23 @@ def choice(*options: str) -> Parser:
         if given not in options:
             raise ValueError(f"must be one of {', '.join(options)}, not {given!r}")
         return given
+
+    return parse
+
+
+def word_or_function(*words: str, of: str) -> Parser:
+    """Accept one of some words, a function, or FILE.py:NAME. `of` says what the function maps."""
+
+    def parse(given: Any) -> str | Function:
+        if isinstance(given, Function) or (isinstance(given, str) and given in words):
+            return given
+        if isinstance(given, str) and ".py:" in given:
+            return Function(load_function(given), given)
+        # A flax module can be called too, and an Optax transformation is a tuple.
+        if callable(given) and (isinstance(given, type) or not hasattr(given, "init")):
+            return Function(given)
+        shown = repr(given) if isinstance(given, str) else f"a {type(given).__name__}"
+        raise ValueError(f"must be {', '.join(words)}, or a function from {of}, also as FILE.py:NAME, not {shown}")
 
     return parse
 

@@ -22,6 +22,7 @@ Params = dict[str, Any]
 Numbers = dict[str, Any]  # those in which runs may differ. They are traced, so new values compile nothing
 Sample = Transition
 Exponents = float | Mapping[str, float | None] | None
+AxisClaims = Mapping[str, tuple[float, float] | None]
 ROLES = ("start", "policy", "update", "mean", "project", "output", "residuals", "errors")  # the traced functions
 
 # Fields that stand for others, and are dropped when one of those is replaced.
@@ -159,7 +160,8 @@ class Rule:
             under that prefix.
         review: (result, tasks) -> the result with what follows from it, and notes for the user. `tasks` holds each
             cell's `Task`, with all its settings.
-        axes: other dimensions to fit along by default, each with the (exponent, log power) claimed by variable.
+        axes: other dimensions to fit along by default, each with the (exponent, log power) claimed by variable, or
+            with a function that returns those from a cell's settings. None gives a variable's slope alone.
         caveats: each `Caveat` that may withdraw a verdict.
 
     >>> from ac_gq_jax import run
@@ -193,7 +195,7 @@ class Rule:
     diagnostics: Diagnostics | Callable[[Values], Diagnostics] | None = None
     twins: Callable[[Values], Mapping[str, Values]] | None = None
     review: Callable[["Dataset", "DataArray"], tuple["Dataset", list[str]]] | None = None
-    axes: Mapping[str, Mapping[str, tuple[float, float]]] | None = None
+    axes: Mapping[str, AxisClaims | Callable[[Values], AxisClaims]] | None = None
     caveats: tuple[Caveat, ...] = ()
     # These three change no run's numbers. `sweep/shortcuts.py` reads them.
     _fast_path: Any = field(default=None, repr=False)

@@ -24,6 +24,8 @@ SYNONYMS = (
     "mdp env environment",
     "sigma σ inverse_temperature",
     "batch batch_size minibatch",
+    "optimizer optimiser opt tx actor_optimizer",
+    "fast_optimizer fast_optimiser critic_optimizer",
 )
 
 
@@ -50,6 +52,7 @@ class Setting:
         parse: reads a value of any other kind, or raises ValueError. The next two go with it.
         dimension: if `parse` returns a tuple to sweep over, the name of one value, and of the result's dimension.
         role: `run` if each run may have its own, `job` if it is traced but one for a batch of runs, or `static`.
+        takes_functions: whether a function is one of its values, also in a rule's `defaults`.
         general: whether it is one of `GENERAL_SETTINGS`, or a changed copy of one.
     """
 
@@ -66,6 +69,7 @@ class Setting:
     parse: Parser = _from_fields
     dimension: str | None = None
     role: Literal["run", "job", "static"] = "static"
+    takes_functions: bool = False
     general: bool = False
 
     def refusal(self, values: Values) -> str | None:
@@ -142,6 +146,8 @@ def parse_settings(options: Mapping[str, Setting], given: Mapping[str, Any]) -> 
         try:
             if value is not None:
                 values[name] = options[name].parse(value)
+        except InputError:
+            raise
         except ValueError as error:
             raise InputError(f"{flag(name)} {error}.") from None
     for name, option in options.items():

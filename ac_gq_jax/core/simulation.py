@@ -14,7 +14,7 @@ from jaxtyping import Array
 from ac_gq_jax.core import step
 from ac_gq_jax.core.bound_rule import BoundRule
 from ac_gq_jax.core.cells import Cell, resolved, run_numbers
-from ac_gq_jax.core.parsers import count
+from ac_gq_jax.core.parsers import Function, count
 from ac_gq_jax.core.preparing import prepare, prepare_reads, prepare_traced, prepare_traces
 from ac_gq_jax.core.rule import Params
 from ac_gq_jax.core.sampler_choice import make_sampler, own_sampler
@@ -113,6 +113,9 @@ class Simulation:
         for name, value in numbers.items():
             if name not in free:
                 raise InputError(f"`init` takes {', '.join(free)}. Give {name!r} to `bind`, if it is a setting.")
+            step = name.removesuffix("_power").removesuffix("_decay")
+            if callable(value) or isinstance(self.settings.get(step), Function):
+                raise InputError(f"A step that is a function of t is given to `bind`, and `init` then takes no {name}.")
             checked[name] = self._checked(name, free[name], value)
         changed = {name for name, one in checked.items() if has_tracer(one) or one != self.settings[name]}
         facts = self._cell.model.facts() | {"listed": self._listed()}

@@ -16,7 +16,8 @@ from ac_gq_jax.core.bound_rule import BoundRule
 from ac_gq_jax.core.means import ExactMean
 from ac_gq_jax.core.rule import Numbers, Params, Task
 from ac_gq_jax.core.sampling import BLOCK, Sampler, at_tick
-from ac_gq_jax.jax_tools.pytrees import when
+from ac_gq_jax.jax_tools.projection import squared_norm
+from ac_gq_jax.jax_tools.pytrees import when, where_changed
 from ac_gq_jax.jax_tools.streams import as_key, fold_in
 
 START_STREAM, SAMPLE_STREAM = 0, 1
@@ -32,6 +33,7 @@ class State(NamedTuple):
         key: the two words of the run's key.
         tick: how many times `update` has been called.
         numbers: the step sizes, the radius if it is finite, the rule's own numbers and the horizon.
+        optimizers: the state of each Optax optimiser, by the name of its step.
         noise: the sampler's random numbers for the current block of ticks.
         solved: what `prepare` solved, if this run's numbers made it solve again.
     """
@@ -42,6 +44,7 @@ class State(NamedTuple):
     key: Array
     tick: Array
     numbers: Numbers
+    optimizers: dict[str, Any]
     noise: Any = None
     solved: Any = None
 
@@ -57,7 +60,9 @@ def init(rule: BoundRule, sampler: Sampler, numbers: Numbers, key: Array) -> Sta
     params = rule.first_params(numbers, sampler.start_key(start_key))
     noise = sampler.noise(fold_in(key, SAMPLE_STREAM), zero)
     position = sampler.first(rule.task(numbers), params, start_key, at_tick(noise, zero))
-    return State(params, position, zero, jax.random.key_data(key), zero, numbers, noise)
+    return State(
+        params, position, zero, jax.random.key_data(key), zero, numbers, rule.first_optimizers(numbers, params), noise
+    )
 
 
 def take_step(rule: BoundRule, sampler: Sampler, state: State, noise: Any) -> State:
@@ -72,12 +77,16 @@ def take_step(rule: BoundRule, sampler: Sampler, state: State, noise: Any) -> St
         direction = rule.update(told, params, sample)
 
     moved = move(params, direction, rule.step_sizes(state.numbers, task.step, params))
+    optimised, optimizers = optimise(rule, task, state, direction)
+    moved |= optimised
     params = rule.project(task, moved, state.numbers.get("radius", math.inf))
 
     projected = state.projected
     if "radius" in state.numbers:
         projected += rule.reaches_sphere(task, moved, state.numbers["radius"]) & task.tick.completes
-    return state._replace(params=params, position=position, projected=projected, tick=state.tick + 1)
+    return state._replace(
+        params=params, position=position, projected=projected, optimizers=optimizers, tick=state.tick + 1
+    )
 
 
 def move(params: Params, direction: Params, step_sizes: Params) -> Params:
@@ -90,6 +99,20 @@ def move(params: Params, direction: Params, step_sizes: Params) -> Params:
         name: jax.tree.map(partial(step, size), params[name], direction[name]) for name, size in step_sizes.items()
     }
     return direction | stepped
+
+
+def optimise(rule: BoundRule, task: Task, state: State, direction: Params) -> tuple[Params, dict[str, Any]]:
+    """Return the entries that an Optax optimiser moves in the place of `move`, and each optimiser's next state."""
+    moved, later = Params(), {}
+    for step, stepper in rule.optimizers.items():
+        before = rule.timescale(step, state.params), state.optimizers[step]
+        along, size = rule.timescale(step, direction), rule.step_size(step, state.numbers, task.step)
+        after = stepper.optimise(size, before[0], along, before[1])
+        # Inside a batch or an inner loop a direction of 0 is no step, and momentum must not move on it.
+        due = rule.rule.clock.moves_fast(task.settings, state.tick) if step == "beta" else task.tick.completes
+        weights, later[step] = after if due is True else where_changed(due | (squared_norm(along) != 0), after, before)
+        moved |= weights
+    return moved, later
 
 
 def update_task(rule: BoundRule, sampler: Sampler, state: State, noise: Any) -> Task:

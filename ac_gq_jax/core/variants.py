@@ -75,6 +75,10 @@ class Composed(Clock):
     def consumes(self, settings: Values, tick: Array) -> Any:
         return self.calls.consumes(settings, tick) & self.own.consumes(settings, self.calls.updates(settings, tick))
 
+    def moves_fast(self, settings: Values, tick: Array) -> Any:
+        calls = self.calls.updates(settings, tick)
+        return self.calls.moves_fast(settings, tick) & self.own.moves_fast(settings, calls)
+
 
 def _wrap(
     rule: Rule, calls: Clock, first: Callable[[Task, Params], Any], step: Update, *, in_order: bool = False
@@ -165,9 +169,14 @@ def _scaled(factor: Array, tree: Any) -> Any:
     return jax.tree.map(lambda leaf: factor.astype(leaf.dtype) * leaf, tree)
 
 
+class BatchClock(Every):
+    def moves_fast(self, settings: Values, tick: Array) -> Array:
+        return self.completes(settings, tick)
+
+
 def minibatch(rule: Rule, variant: Variant) -> Rule:
     """Every entry moves by its mean direction over `batch` consecutive samples."""
-    clock = Every("batch")
+    clock = BatchClock("batch")
 
     def step(
         task: Task, weights: Params, total: Params, sample: Sample, direction: Callable
@@ -185,6 +194,10 @@ class NestedClock(Clock):
 
     def samples(self, settings: Values, updates: Any) -> Any:
         return np.where(settings["variant"].exact & (updates > 0), np.inf, self.ticks(settings, updates))
+
+    def moves_fast(self, settings: Values, tick: Array) -> Array:
+        batch, done = _whole(settings["batch"]), tick % self.period(settings) + 1
+        return (done <= batch * _whole(settings["inner_steps"])) & (done % batch == 0)
 
 
 def nested(rule: Rule, variant: Variant) -> Rule:
@@ -234,6 +247,9 @@ class EpochClock(Clock):
 
     def consumes(self, settings: Values, tick: Array) -> Array:
         return ~self.completes(settings, tick)
+
+    def moves_fast(self, settings: Values, tick: Array) -> Array:
+        return self.completes(settings, tick)
 
 
 class Epoch(NamedTuple):

@@ -145,7 +145,7 @@ def _normalised(posed: Posed) -> tuple[Posed, float]:
     numbers = dict(posed.dynamics.numbers)
     numbers |= {} if posed.dynamics.bound.rule.fast else {"beta": np.float64(0)}
     numbers |= {} if posed.form.sized else {"horizon": np.int64(1)}
-    decays = "alpha_decay" in numbers or "beta_decay" in numbers
-    scale = 1.0 if posed.form.timed or decays else max(abs(numbers["alpha"]), numbers["beta"]) or 1.0
+    varies = posed.form.timed or posed.dynamics.bound.varying_steps(numbers)
+    scale = 1.0 if varies else max(abs(numbers["alpha"]), numbers["beta"]) or 1.0
     numbers |= {step: numbers[step] / scale for step in ("alpha", "beta")}
     return posed._replace(dynamics=replace(posed.dynamics, numbers=numbers)), scale

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 from numpy.typing import NDArray
 
-from ac_gq_jax.core.bound_rule import BoundRule, like
+from ac_gq_jax.core.bound_rule import BoundRule, like, random_leaves
 from ac_gq_jax.core.cells import Cell
 from ac_gq_jax.core.means import every_update
 from ac_gq_jax.core.rule import Numbers, Params, Task
@@ -22,7 +22,7 @@ from ac_gq_jax.core.theory import Theory
 from ac_gq_jax.errors import NotPredictable
 from ac_gq_jax.jax_tools.pytrees import STATIC, by_shapes
 from ac_gq_jax.jax_tools.runtime import cpu_options
-from ac_gq_jax.prediction.form import Form, form_of, random_leaves, task_at
+from ac_gq_jax.prediction.form import Form, form_of, task_at
 
 DRAWN_STARTS, SETS_OF_STARTS = 16, 4096  # the draws of a random start that are averaged, and the sets to choose from
 
@@ -162,6 +162,8 @@ def pose(cell: Cell, theory: Theory) -> Posed:
         raise NotPredictable("it does not cover synchronous sampling")
     if (bound.rule.clock.ticks(bound.settings, updates := np.array([1.0, cell.settings["horizon"]])) != updates).any():
         raise NotPredictable("it does not cover a double loop")
+    if bound.optimizers:
+        raise NotPredictable("it does not cover an optimiser")
     if bound.constrains(cell.numbers):
         raise NotPredictable("the rule's own projection may act at any radius")
     law = make_law(bound, cell.numbers, "iid" if sampling == "mean" else sampling)

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike
 from numpy.typing import NDArray
 
 from ac_gq_jax.core import step
-from ac_gq_jax.core.bound_rule import BoundRule
+from ac_gq_jax.core.bound_rule import BoundRule, random_leaves
 from ac_gq_jax.core.cells import Cell, error_names
 from ac_gq_jax.core.rule import Numbers, Params
 from ac_gq_jax.core.sampling import Sampler
@@ -22,7 +22,6 @@ from ac_gq_jax.errors import InputError, NotPredictable
 from ac_gq_jax.jax_tools.runtime import cpu_options
 from ac_gq_jax.prediction import moments
 from ac_gq_jax.prediction.dynamics import Dynamics, Posed, pose
-from ac_gq_jax.prediction.form import random_leaves
 from ac_gq_jax.prediction.moments import Chain
 from ac_gq_jax.prediction.monomials import coefficients, factors, monomials, polynomial_means
 
@@ -69,14 +68,12 @@ def wanted_of(cell: Cell, error: str, last: bool) -> Wanted:
     return Wanted(error, cell.settings["horizon"], last)
 
 
-def split_decays(numbers: Numbers) -> tuple[Numbers, dict[str, Callable]]:
-    """Return the numbers without their decays, and the steps that those make into functions of t."""
-
-    def decayed(name: str, time: Array) -> Array:
-        return numbers[name] * (time + 1) ** -numbers[f"{name}_decay"]
-
-    schedules: Any = {name: partial(decayed, name) for name in ("alpha", "beta") if f"{name}_decay" in numbers}
-    return {name: value for name, value in numbers.items() if not name.endswith("_decay")}, schedules
+def held_steps(bound: BoundRule, numbers: Numbers) -> tuple[BoundRule, Numbers, dict[str, Callable]]:
+    """Return a rule and numbers whose steps are just `alpha` and `beta`, and the functions of t that set those."""
+    schedules: Any = {name: partial(bound.step_size, name, numbers) for name in bound.varying_steps(numbers)}
+    steppers = tuple((name, one._replace(schedule=None)) for name, one in bound.optimizers.items())
+    constant = {name: value for name, value in numbers.items() if name not in ("alpha_decay", "beta_decay")}
+    return replace(bound, program=replace(bound.program, steppers=steppers)), constant, schedules
 
 
 def starts_at_random(cell: Cell) -> bool:
@@ -89,16 +86,16 @@ def starts_at_random(cell: Cell) -> bool:
 
 def as_affine(cell: Cell, wanted: Wanted) -> Affine:
     """Look at a rule on the host, or raise NotPredictable."""
-    posed = pose(cell, Theory({}))
+    bound, numbers, _ = held_steps(cell.bound, cell.numbers)
+    posed = pose(replace(cell, bound=bound, numbers=numbers), Theory({}))
     degrees = {wanted.error: posed.form.degrees[wanted.error] * wanted.degree}
     posed = posed._replace(form=posed.form._replace(degrees=degrees))
     degree = moments.lifted_degrees(posed, (wanted.error,))[wanted.error]
-    dynamics = replace(posed.dynamics, numbers=split_decays(cell.numbers)[0])
     averaged = np.zeros(posed.starts.shape[1], bool)
     if posed.form.timed and wanted.last and not posed.form.switches:
-        averaged = _running_means(posed._replace(dynamics=dynamics), wanted.horizon)
+        averaged = _running_means(posed, wanted.horizon)
     timed = posed.form.timed and not averaged.any()
-    return Affine(dynamics, degree, cell.settings["sampling"] == "mean", timed, averaged)
+    return Affine(posed.dynamics, degree, cell.settings["sampling"] == "mean", timed, averaged)
 
 
 def _running_means(posed: Posed, horizon: int) -> NDArray:

@@ -1,7 +1,7 @@
 """What the operations of a rule say of its update and its errors, whatever the numbers are."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ from ac_gq_jax.core.means import every_update
 from ac_gq_jax.core.rule import Numbers, Params, Task
 from ac_gq_jax.core.sampling import Law
 from ac_gq_jax.jax_tools.degrees import LINEAR, POWERS, PRODUCTS, degrees
-from ac_gq_jax.jax_tools.jaxprs import Trace, reads, sources, trace
+from ac_gq_jax.jax_tools.jaxprs import Trace, sources, trace
 from ac_gq_jax.jax_tools.pytrees import by_shapes
 
 # What a schedule of powers and logarithms of t is made of. Its early course shows its later one.
@@ -30,7 +30,7 @@ class Form(NamedTuple):
         affine: whether their update is affine in them.
         degrees: of each error, as a polynomial in them, or infinity.
         timed, sized: whether the update reads t, and whether anything reads T.
-        switches: whether the update may do something new at a late t, as after a comparison with it.
+        switches: whether the update or a step size may do something new at a late t, as after a comparison with it.
     """
 
     live: tuple[int, ...]
@@ -54,10 +54,12 @@ def form_of(bound: BoundRule, law: Law, numbers: Numbers, params: Params) -> For
         parts = law.sources(task, params)
         updates = [jax.tree.leaves(every_update(bound, part, task, params)) for part in parts]
         errors = bound.errors(bound.task(numbers), bound.view(bound.task(numbers), params))
-        return errors, [part.probability for part in parts], list(zip(*updates, strict=True))
+        schedules = [bound.step_size(name, numbers, step) for name, one in bound.program.steppers if one.schedule]
+        return errors, [part.probability for part in parts], list(zip(*updates, strict=True)), schedules
 
     traced = trace(everything, bound, law, numbers, params, np.float64(0))
-    (errors, chances, updates), places, live = traced.results, jax.tree.leaves(traced.arguments[3]), list[int]()
+    errors, chances, updates, schedules = traced.results
+    places, live = jax.tree.leaves(traced.arguments[3]), list[int]()
     while True:
         wanted = errors, chances, [updates[index] for index in live]
         used = sources(traced.operations, wanted)
@@ -75,7 +77,7 @@ def form_of(bound: BoundRule, law: Law, numbers: Numbers, params: Params) -> For
         degrees={name: degree[one] for name, one in errors.items()},
         timed=step in used,
         sized=horizon in used,
-        switches=_switches(traced, step, used, degree),
+        switches=_switches(traced, step, used | sources(traced.operations, schedules), degree),
     )
 
 
@@ -92,10 +94,3 @@ def _switches(traced: Trace, step: int, used: set[int], degree: Mapping[int, flo
                 return True
             of_time.update(operation.outputs)
     return False
-
-
-@by_shapes
-def random_leaves(bound: BoundRule, numbers: Numbers) -> Sequence[bool]:
-    """Say of each leaf of the first params whether it depends on the key."""
-    traced = trace(BoundRule.first_params, bound, numbers, jax.random.key(0, impl="threefry2x32"))
-    return [reads(traced, leaf, traced.arguments[2]) for leaf in jax.tree.leaves(traced.results)]

@@ -164,7 +164,7 @@ def lifted_degrees(posed: Posed, errors: tuple[str, ...] | None = None) -> dict[
 def predict(posed: Posed, *, last: bool) -> Exact:
     """Return an affine rule's exact errors, or raise NotPredictable. Where a moment overflows they are infinite."""
     dynamics, degrees, errors = posed.dynamics, lifted_degrees(posed), dict[str, Shares]()
-    if posed.form.timed or "alpha_decay" in dynamics.numbers or "beta_decay" in dynamics.numbers:
+    if posed.form.timed or dynamics.bound.varying_steps(dynamics.numbers):
         raise NotPredictable("the step changes with time")
     for degree in sorted({2, *degrees.values()}):
         solve = partial(_solve, dynamics, posed.starts[0], degree, last, bool(dynamics.batch == np.inf))

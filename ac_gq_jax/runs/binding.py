@@ -12,7 +12,6 @@ from ac_gq_jax.core import simulation
 from ac_gq_jax.core.cells import make_cell, settings_of
 from ac_gq_jax.core.index_check import check_indices
 from ac_gq_jax.core.rule import Rule
-from ac_gq_jax.core.schedules import scales, scheduled, split_schedules
 from ac_gq_jax.errors import InputError, NotPredictable, Unsupported
 from ac_gq_jax.jax_tools.callbacks import failures_reported
 from ac_gq_jax.jax_tools.pytrees import in_precision
@@ -37,8 +36,8 @@ class Simulation(simulation.Simulation):
         with on_host():
             wanted = expectation.wanted_of(self._cell, error, judge == "last")
             affine = self._affine(wanted, "radius" in first.numbers, first.params)
-        (bound, sampler), (constant, schedules) = self._for(first), expectation.split_decays(first.numbers)
-        bound = jax.tree.map(jnp.asarray, bound)
+        bound, sampler = self._for(first)
+        bound, constant, schedules = expectation.held_steps(jax.tree.map(jnp.asarray, bound), first.numbers)
         with jax.default_matmul_precision("highest"):
             if affine is None:
                 first = first._replace(numbers=constant)
@@ -81,15 +80,12 @@ def bind(rule: str | Rule, **settings: Any) -> Simulation:
     True
     """
     found, _, code = find_rule(rule)
-    settings, schedules = split_schedules(found, settings)
-    if schedules:
-        with on_host():
-            scales(schedules)  # as a check: here the steps stay 1, so that `init` may scale them
-        found, code = scheduled(found, schedules, settings), None
+    for name in ("beside", "device"):
+        if settings.get(name) is not None:
+            raise InputError(f"`bind` returns one rule's functions, to run where you call them, so it takes no {name}.")
     with on_host(), failures_reported():
         cell = make_cell(found, code, settings)
         check_indices([cell])
         say(cell.model.notes)
-        return Simulation(
-            cell, settings_of(found), single=settings.get("dtype") == "float32", built_in=code is not None
-        )
+        built_in = code is not None and not cell.functions()
+        return Simulation(cell, settings_of(found), single=settings.get("dtype") == "float32", built_in=built_in)

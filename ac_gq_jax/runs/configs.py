@@ -9,9 +9,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ac_gq_jax import algorithms
-from ac_gq_jax.core.general_settings import GENERAL_SETTINGS, IN_MEMORY
+from ac_gq_jax.core.general_settings import GENERAL_SETTINGS
 from ac_gq_jax.core.models import Stored
-from ac_gq_jax.core.schedules import SCHEDULED
+from ac_gq_jax.core.parsers import IN_MEMORY
 from ac_gq_jax.core.settings import Values, flag, parse_settings
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.io.sources import is_built_in
@@ -37,12 +37,13 @@ def read_config(path: Path, case: str | None, algorithm: str, given: Values) -> 
         if case not in cases:
             raise InputError(f"{path} is an experiment's result. Pick one of its sweeps with --case: {list(cases)}.")
         result = cases[case]
-    made_by, _, scheduled = result.attrs["algorithm"].partition(SCHEDULED)
-    if not all(given.get(step) is not None for step in scheduled.split(" and ") if step):
-        raise InputError(f"{path} was run with {scheduled} as a function of t, which it does not hold. Give it again.")
+    made_by = result.attrs["algorithm"]
     if made_by != algorithm and {made_by, algorithm} & set(algorithms.built_in()):
         raise InputError(f"{path} is a result of {made_by}, so run that algorithm.")
     settings = upgraded_config(result)
+    for name, value in settings.items():
+        if value in (IN_MEMORY, [IN_MEMORY]) and name not in ("mdp", "features") and given.get(name) is None:
+            raise InputError(f"{path} was run with a function as {flag(name)}, which it does not hold. Give it again.")
     labels = result["mdp"].values.tolist() if "mdp" in result.dims else [settings["mdp"]]
     if given_features := settings.get("features") == IN_MEMORY:
         settings["features"] = None

@@ -32,7 +32,8 @@ AFTERWARDS = frozenset(("predict", "along", "claimed"))  # settings that change 
 
 def planned_identity(kind: str, plans: Sequence[Plan], read: Iterable[Path]) -> Identity:
     """`plans` are a plan and those beside it, and `read` the files that making them opened."""
-    plan, own = plans[0], [one for one in plans if one.code is None]
+    plan, own = plans[0], [one for one in plans if one.code is None or one.cells[0].functions()]
+    written = [thing for one in own for thing in (one.rule, *one.cells[0].functions())]
     data = [path for path in read if path.suffix not in (".py", ".pyc")]
     return Identity(
         name=plan.name,
@@ -43,7 +44,7 @@ def planned_identity(kind: str, plans: Sequence[Plan], read: Iterable[Path]) -> 
         mdps=planned_mdps(plan),
         discounts=_discounts(mdp_coordinates(plan), plan.config),
         own=_rule_digests(own),
-        definition=definition_digest([one.rule for one in own], sorted(inputs.contents(data).values())) if own else "",
+        definition=definition_digest(written, sorted(inputs.contents(data).values())) if own else "",
         opaque=any(cell.bound.program.opaque for one in own for cell in one.cells)
         or not all(_on_host(one.cells[0]) for one in own),
         code=code_digest(),
@@ -118,7 +119,7 @@ def _rule_digests(plans: Sequence[Plan]) -> dict[str, str]:
     """Each horizon has a digest of its own, so that more can be added."""
     by_horizon: dict[str, list[str]] = defaultdict(list)
     for plan in plans:
-        apart = {"seeds", "beside", *IN_THE_ARRAYS, *AFTERWARDS}
+        apart = {"seeds", "beside", "device", *IN_THE_ARRAYS, *AFTERWARDS}
         names = [option.dimension or name for name, option in plan.options.items() if name not in apart]
         names += [name for name in fixed_values(plan.rule) if not callable(plan.cells[0].given[name])]
         twin = [] if plan.judged else [plan.name]  # which holds its prefix

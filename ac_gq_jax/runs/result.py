@@ -15,7 +15,7 @@ from ac_gq_jax.store.files import versions
 from ac_gq_jax.store.identity import Identity
 from ac_gq_jax.store.results import FORMAT_VERSION
 from ac_gq_jax.sweep import devices
-from ac_gq_jax.sweep.claimed_rates import claimed_rates, unheeded_steps
+from ac_gq_jax.sweep.claimed_rates import claimed_rates, claims_by_axis, unheeded_steps
 from ac_gq_jax.sweep.dataset import (
     Sweep,
     check_distinct,
@@ -26,6 +26,7 @@ from ac_gq_jax.sweep.dataset import (
     record_axes,
     run_sweep,
 )
+from ac_gq_jax.sweep.placement import choose_platform
 from ac_gq_jax.sweep.plan import Plan, step_sizes, tasks_by_cell
 from ac_gq_jax.sweep.progress import say
 from ac_gq_jax.sweep.record_schedule import LATE
@@ -62,15 +63,16 @@ def checked_parts(plan: Plan, paired: dict[str, Plan], earlier: xr.Dataset | Non
 
 def compute(parts: dict[str, Part], identity: Identity) -> xr.Dataset:
     """Return the whole result. It needs `on_host`."""
-    (sweep, claims), device = parts[""], devices.describe()
-    plan = sweep.plan
+    (sweep, claims), plan = parts[""], parts[""].sweep.plan
+    platform = choose_platform([part.sweep.jobs for part in parts.values()], plan.general["device"])
+    device = devices.describe(platform)
     say(plan.notes)
     done = sweep.earlier and (sweep.earlier.sizes["seed"], sweep.earlier["horizon"].values.tolist())
     whole, asked = identity.digest(), identity.settings_digest()
 
     def run(prefix: str) -> xr.Dataset:
         checkpoints = Checkpoints(digest(whole, device, repr(done), prefix), asked, kept=not identity.opaque)
-        return run_sweep(parts[prefix].sweep, checkpoints)
+        return run_sweep(parts[prefix].sweep, platform, checkpoints)
 
     result = run("").assign(record_axes(plan))
     notes = unheeded_steps(plan)
@@ -87,7 +89,8 @@ def compute(parts: dict[str, Part], identity: Identity) -> xr.Dataset:
         notes += part.sweep.plan.notes
     result = result.assign(_stored(claims) | mdp_variables(plan)).assign_coords(_coordinates(sweep))
     result = _stamped(plan, result, claims, notes + _failures(result), _paired_variables(parts))
-    result = result.assign_attrs(identity.attributes(), device=device)
+    used = [*(sweep.earlier.attrs["device"].split(", ") if sweep.earlier else ()), device]
+    result = result.assign_attrs(identity.attributes(), device=", ".join(dict.fromkeys(used)))
     if "prediction" in result.attrs and is_bending(result):
         ahead = predict_ahead(plan)
         result = result.assign({name: (one.dims, one.values) for name, one in ahead.items()})
@@ -146,7 +149,7 @@ def _stamped(plan: Plan, result: xr.Dataset, claims: dict, notes: list[str], pai
         result, more = _reviewed(plan, result)
         notes = notes + more
     say(notes)
-    judging = {"axes": rule.axes or {}, "caveats": rule.caveats, "beside": paired}
+    judging = {"axes": claims_by_axis(plan), "caveats": rule.caveats, "beside": paired}
     return result.assign_attrs(
         attributes,
         format_version=FORMAT_VERSION,

@@ -17,7 +17,7 @@ from ac_gq_jax.algorithms import find_rule
 from ac_gq_jax.core.cells import Cell, settings_of
 from ac_gq_jax.core.rule import Rule
 from ac_gq_jax.core.theory import Theory
-from ac_gq_jax.errors import InputError, NotPredictable
+from ac_gq_jax.errors import InputError, NotPredictable, Unsupported
 from ac_gq_jax.jax_tools.jaxprs import reads, trace
 from ac_gq_jax.jax_tools.runtime import on_host
 from ac_gq_jax.prediction.dynamics import pose
@@ -200,6 +200,8 @@ def _method(cell: Cell) -> tuple[str, Callable]:
     """Return how growth is measured. The steps keep their ratio at the horizon, and the larger is 1."""
     if "radius" in cell.numbers:
         raise InputError("A projection keeps this rule's params bounded, so it cannot diverge.")
+    if cell.bound.program.steppers:
+        raise Unsupported("`worst` shrinks plain steps, so it takes no optimiser and no step that is a function of t.")
     if cell.model.on_policy or cell.bound.rule.sampler:
         raise InputError(
             "`worst` searches linear features, and this rule has a critic's own inputs or its own sampler."

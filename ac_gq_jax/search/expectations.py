@@ -14,11 +14,13 @@ from jaxtyping import Array
 from ac_gq_jax.algorithms import find_rule
 from ac_gq_jax.core.bound_rule import BoundRule
 from ac_gq_jax.core.cells import Cell, run_numbers, settings_of
+from ac_gq_jax.core.inspection import check_steps_reach
 from ac_gq_jax.core.rule import Numbers, Params, Rule, Task
 from ac_gq_jax.core.sampler_choice import make_sampler
-from ac_gq_jax.core.schedules import split_schedules
 from ac_gq_jax.core.settings import Setting, Values, Watched
 from ac_gq_jax.core.step import State
+from ac_gq_jax.core.step_formulas import STEPS
+from ac_gq_jax.core.steppers import without_powers
 from ac_gq_jax.errors import InputError, NotPredictable, Unsupported
 from ac_gq_jax.jax_tools.degrees import degrees
 from ac_gq_jax.jax_tools.jaxprs import trace
@@ -44,7 +46,7 @@ def expected(
     searched, settings = mdp.gamma, _defaults_of_the_model(rule) | settings
     mdp = _model(mdp, settings)
     gamma = settings.pop("gamma", gamma if mdp.gamma in (None, searched) else mdp.gamma)
-    settings, schedules = split_schedules(rule, {"judge": "last"} | settings | {"horizons": horizon})
+    settings, schedules = _without_schedules(rule, {"judge": "last"} | settings | {"horizons": horizon})
     traced = {name: value for name, value in settings.items() if has_tracer(value)}
     with jax.core.eval_context(), without_rounding(False):
         known = settings | {name: _typical(name, settings_of(rule).get(name)) for name in traced}
@@ -54,6 +56,7 @@ def expected(
     if callable(error):
         wanted = wanted._replace(measure=error, degree=_degree(error, cell))
     with jax.core.eval_context(), without_rounding(False):
+        check_steps_reach(cell.bound, cell.numbers, schedules)
         affine, sampler = None, None
         with suppress(NotPredictable):
             affine = None if cell.bound.rule.sampler else expectation.as_affine(cell, wanted)
@@ -61,7 +64,7 @@ def expected(
             sampler = make_sampler(cell.bound, cell.numbers, "mean")
         one_path = sampler is not None and not expectation.starts_at_random(cell)
     settings = _settings(cell, traced | {"gamma": gamma} if has_tracer(gamma) else traced)
-    numbers, decays = expectation.split_decays(_numbers(cell, settings))
+    _, numbers, decays = expectation.held_steps(cell.bound, _numbers(cell, settings))
     own = {name: numbers[name] for name in cell.bound.program.own_numbers if has_tracer(settings[name])}
     schedules = decays | schedules
 
@@ -80,6 +83,13 @@ def expected(
         return run(jax.random.key(0)), False
     seeds = SAMPLES // expectation.count_ticks(cell.bound, wanted.horizon)
     return estimate(run, min(max(seeds, FEWEST_SEEDS), MOST_SEEDS)), True
+
+
+def _without_schedules(rule: Rule, settings: Values) -> tuple[Values, dict[str, Callable]]:
+    """Set apart the steps that are functions of t. They may depend on x, so a traced step of 1 stands for each."""
+    schedules = {name: settings[name] for name in STEPS if callable(settings.get(name))}
+    powers = {name: 0.0 for name in without_powers(rule, settings, list(schedules)) if name in settings_of(rule)}
+    return settings | powers | dict.fromkeys(schedules, 1.0), schedules
 
 
 def _whole_output(task: Task, view: Params) -> dict[str, Array]:
@@ -190,5 +200,7 @@ def _one_run(
     if mean and mean.outcomes:
         mean = replace(mean, outcomes=rules.with_rewards(mean.outcomes, task.mdp))
     position = (mean or drawing).first(task, params, key, noise(zero - 1))
-    first = State(params, position, zero, jax.random.key_data(key), zero, numbers)
+    first = State(
+        params, position, zero, jax.random.key_data(key), zero, numbers, bound.first_optimizers(numbers, params)
+    )
     return expectation.error_of_run(bound, mean or drawing, first, wanted, schedules, noise)

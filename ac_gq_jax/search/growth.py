@@ -69,7 +69,7 @@ def sampled_growth(bound: BoundRule, numbers: Numbers, sampling: str, steps: int
         return state, jnp.log(jnp.minimum(squared_norm(bound.stepped(state.params)), 1e300)) / 2
 
     params |= jax.tree.map(partial(_thrown, rng), bound.stepped(params))
-    first = State(params, position, jnp.int64(0), jax.random.key_data(key), jnp.int64(0), numbers)
+    first = State(params, position, jnp.int64(0), jax.random.key_data(key), jnp.int64(0), numbers, {})
     middle, end = jax.lax.scan(half, first, uniforms)[1]
     # A run that has come back wanders near its fixed point, where a rise says nothing.
     came_back = end < np.log(FAR / 100)

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from ac_gq_jax.core.cells import Cell
-from ac_gq_jax.core.settings import flag
+from ac_gq_jax.core.settings import Values, flag
 from ac_gq_jax.core.validation import call, check_among
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.sweep.plan import Plan
@@ -17,7 +17,9 @@ from ac_gq_jax.sweep.plan import Plan
 
 def cell_claims(cell: Cell) -> tuple[float | dict[str, float], float]:
     """Return the exponent of T that the rule claims, for every error or by name, and the power of log T."""
-    settings = cell.model.facts() | {name: value for name, value in cell.settings.items() if name != "horizon"}
+    if cell.bound.program.steppers:  # a claim is made for plain steps
+        return math.nan, 0.0
+    settings = _without_horizon(cell)
     rate, log_power = (
         call(role, claim, settings) if callable(claim := getattr(cell.bound.rule, role)) else claim
         for role in ("rate", "log_power")
@@ -25,6 +27,25 @@ def cell_claims(cell: Cell) -> tuple[float | dict[str, float], float]:
     by_name = isinstance(rate, Mapping)
     exponents = {name: _exponent("rate", one) for name, one in rate.items()} if by_name else _exponent("rate", rate)
     return exponents, _exponent("log_power", log_power or 0)
+
+
+def _without_horizon(cell: Cell) -> Values:
+    return cell.model.facts() | {name: value for name, value in cell.settings.items() if name != "horizon"}
+
+
+def claims_by_axis(plan: Plan) -> dict[str, dict[str, tuple[float | None, float]]]:
+    """Return the (exponent, log power) of each variable along the rule's other axes, where every cell claims it."""
+
+    def of_cell(claims: Any, cell: Cell) -> Mapping[str, Any]:
+        found = call("axes", claims, _without_horizon(cell)) if callable(claims) else claims
+        return dict.fromkeys(found) if cell.bound.program.steppers else found
+
+    by_axis = {}
+    for axis, claims in (plan.rule.axes or {}).items():
+        first, *others = (of_cell(claims, cell) for cell in plan.cells)
+        agreed = {name: one if all(other.get(name) == one for other in others) else None for name, one in first.items()}
+        by_axis[axis] = {name: one or (None, 0.0) for name, one in agreed.items()}
+    return by_axis
 
 
 def claimed_rates(plan: Plan, errors: list[str]) -> dict[str, tuple[xr.DataArray, float]]:
@@ -45,7 +66,10 @@ def claimed_rates(plan: Plan, errors: list[str]) -> dict[str, tuple[xr.DataArray
 
 
 def unheeded_steps(plan: Plan) -> list[str]:
-    """Return a note if the steps' powers were changed, and the rule claims one exponent whatever they are."""
+    """Return a note if the steps are not those for which the rule's claim was made."""
+    if plan.cells[0].bound.program.steppers:
+        lost = plan.rule.rate is not None and plan.general["claimed"] is None
+        return ["The rule's claim is for plain steps, so these get no verdict. Pass --claimed for one."] if lost else []
     changed = [flag(name) for name in plan.changed if name.endswith(("_power", "_decay")) and name in plan.general]
     fixed = plan.rule.rate is not None and not callable(plan.rule.rate) and plan.general["claimed"] is None
     remedy = "Make `rate` a function of the settings, or pass --claimed."

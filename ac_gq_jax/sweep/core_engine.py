@@ -19,12 +19,13 @@ LONG = 1024  # entries. Up to here, the calls to solve or to dispatch cost more 
 
 
 class Carry(NamedTuple):
-    """The first fields of a `State`. The driver holds the rest, and counts the ticks once for all its runs."""
+    """The fields of a `State` that a step changes, and its key. The driver counts the ticks once for all its runs."""
 
     params: Params
     position: Any
     projected: Array
     key: Array
+    optimizers: dict[str, Any]
 
 
 @jax.tree_util.register_dataclass
@@ -51,7 +52,8 @@ class CoreEngine(Engine):
         return self.sampler.noise(step_key, block)
 
     def step(self, numbers: Numbers, state: Carry, noise: Any, tick: Array) -> Carry:
-        return carried(step.take_step(self.bound, self.sampler, step.State(*state, tick, numbers), noise))
+        whole = step.State(**state._asdict(), tick=tick, numbers=numbers)
+        return carried(step.take_step(self.bound, self.sampler, whole, noise))
 
     def steps(self, numbers: Numbers, state: Carry, noise: Any, first: Array, end: Array) -> Carry:
         return (_steps if self.runs_last else Engine.steps)(self, numbers, state, noise, first, end)
@@ -74,7 +76,7 @@ class CoreEngine(Engine):
 
 
 def carried(state: step.State) -> Carry:
-    return Carry(state.params, state.position, state.projected, state.key)
+    return Carry(state.params, state.position, state.projected, state.key, state.optimizers)
 
 
 _steps = jax.custom_batching.custom_vmap(Engine.steps)

@@ -21,6 +21,7 @@ from ac_gq_jax.sweep.driver import run_jobs
 from ac_gq_jax.sweep.grid import Grid
 from ac_gq_jax.sweep.jobs import Job, make_jobs, schedule
 from ac_gq_jax.sweep.measure import measured_shapes
+from ac_gq_jax.sweep.placement import placed
 from ac_gq_jax.sweep.plan import Plan
 from ac_gq_jax.sweep.record_schedule import LATE
 from ac_gq_jax.sweep.reductions import stored_dims, summarise
@@ -62,10 +63,10 @@ def checked_sweep(plan: Plan, earlier: xr.Dataset | None = None) -> Sweep:
     return Sweep(plan, earlier, jobs, list(shapes[0]["error"]), dims)
 
 
-def run_sweep(sweep: Sweep, checkpoints: Checkpoints) -> xr.Dataset:
+def run_sweep(sweep: Sweep, platform: str, checkpoints: Checkpoints) -> xr.Dataset:
     """Return every variable that has a value for each run."""
     plan, pieces = sweep.plan, defaultdict(list)
-    for job, values in zip(sweep.jobs, run_jobs(sweep.jobs, checkpoints, plan.name), strict=True):
+    for job, values in zip(sweep.jobs, run_jobs(placed(sweep.jobs, platform), checkpoints, plan.name), strict=True):
         for name, by_run in summarise(plan.cells, job, values).items():
             pieces[name].append((job.cells, job.names[:, 1], by_run))
     dims = {name: sweep.dims.get(name, ()) for name in pieces}

@@ -52,20 +52,25 @@ def all_devices() -> Mesh:
     return Mesh(np.array(jax.devices()), ("runs",))
 
 
-def devices_for(dtype: Any, most: int) -> Mesh:
-    """Return at most so many devices of each process. Float64 beside a TPU, which has none, takes the host's cores."""
+def accelerator() -> str | None:
+    """Return the kind of accelerator that JAX sees, such as gpu, if any."""
     start()
-    lacking = np.dtype(dtype) == np.float64 and jax.default_backend() == "tpu"
+    return None if jax.default_backend() == "cpu" else jax.default_backend()
+
+
+def devices_for(platform: str, most: int | None = None) -> Mesh:
+    """Return a platform's devices, and at most so many of each process."""
+    start()
     by_process = defaultdict(list)
-    for device in jax.devices("cpu" if lacking else None):
+    for device in jax.devices(platform):
         by_process[device.process_index].append(device)
     return Mesh(np.array([device for own in by_process.values() for device in own[:most]]), ("runs",))
 
 
-def describe() -> str:
-    """Return how many devices there are, and of what kind."""
-    start()
-    return f"{jax.device_count()} × {jax.devices()[0].device_kind}"
+def describe(platform: str) -> str:
+    """Return how many devices a platform has, and of what kind."""
+    mesh = devices_for(platform)
+    return f"{mesh.size} × {mesh.devices[0].device_kind}"
 
 
 def host() -> Any:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import NDArray
 
-from ac_gq_jax.core.bound_rule import BoundRule
+from ac_gq_jax.core.bound_rule import BoundRule, random_leaves
 from ac_gq_jax.core.cells import Cell
 from ac_gq_jax.core.engine import Engine, Snapshot
 from ac_gq_jax.core.general_settings import MAX_HORIZON
@@ -28,9 +29,9 @@ from ac_gq_jax.sweep.record_schedule import strata
 WORKING_COPIES = 4  # of a state, while a program runs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
-    """Runs that share a program and a horizon.
+    """Runs that share a program and, unless it is `merged` from others, an MDP and a horizon.
 
     Attributes:
         engine: what runs them.
@@ -39,6 +40,9 @@ class Job:
         referee: the rule in float64, which solves the errors.
         cells, lanes, names: each run's cell, its numbers, and its (--seed, index).
         stops: the ticks at which to measure. The last is the horizon's.
+        alike: whether nothing is random, so that all the seeds of a cell give one run.
+        platform: where it runs.
+        parts: the jobs that it was merged from. `engine`, `core` and `referee` are then the first one's.
     """
 
     engine: Engine
@@ -49,9 +53,30 @@ class Job:
     lanes: Numbers
     names: NDArray
     stops: NDArray
+    alike: bool = False
+    platform: str = "cpu"
+    parts: tuple["Job", ...] = ()
 
     def plain(self) -> "Job":
         return replace(self, engine=self.core, tuned=False)
+
+    def distinct(self) -> tuple["Job", NDArray]:
+        """Return the job of the runs that differ, and each run's place among those."""
+        if not self.alike:
+            return self, np.arange(len(self.names))
+        _, first, places = np.unique(self.cells, return_index=True, return_inverse=True)
+        return replace(self, **jax.tree.map(lambda leaf: leaf[first], _by_run(self))), places
+
+    @cached_property
+    def tables(self) -> Engine | programs.Engines:
+        """Return what the programs are given: the engine, or all those of its parts."""
+        if len(engines := [part.engine for part in _one_for_each_engine(self.parts)]) < 2:
+            return self.engine
+        return programs.Engines(jax.tree.map(lambda *leaves: np.stack(leaves), *engines))
+
+    def core_of(self, name: NDArray) -> CoreEngine:
+        """Return the plain core of the run that has this name."""
+        return _one_for_each_engine(self.parts)[name[2]].core if self.parts else self.core
 
     def work(self) -> float:
         return len(self.names) * float(self.stops[-1]) * self.engine.nanoseconds()
@@ -63,7 +88,8 @@ class Job:
     def run_bytes(self) -> int:
         """Return the memory that one run takes while it runs."""
         state, snapshot, noise = map(tree_bytes, self.shapes())
-        return WORKING_COPIES * (state + programs.STOPS * snapshot + noise)
+        own_tables = 0 if self.tables is self.engine else tree_bytes(self.engine)
+        return WORKING_COPIES * (state + programs.STOPS * snapshot + noise) + own_tables
 
     def batch(self, first: int, size: int) -> tuple[Numbers, NDArray]:
         """Return the numbers and names of `size` runs. Spare lanes repeat the last run."""
@@ -72,6 +98,24 @@ class Job:
 
     def programs(self, mesh: Mesh) -> tuple[Any, Any]:
         return programs.programs(mesh, self.engine.has_long_arrays(), tuned=self.tuned)
+
+
+def merged(jobs: Sequence[Job]) -> Job:
+    """Return one job of several whose engines have one shape. All its runs go on to the last horizon."""
+    if len(jobs) == 1:
+        return jobs[0]
+    places = {id(job.engine): place for place, job in enumerate(_one_for_each_engine(jobs))}
+    named = [replace(job, names=np.insert(job.names, 2, places[id(job.engine)], axis=1)) for job in jobs]
+    runs = jax.tree.map(lambda *parts: np.concatenate(parts), *map(_by_run, named))
+    return replace(jobs[0], **runs, stops=np.unique(np.concatenate([job.stops for job in jobs])), parts=tuple(jobs))
+
+
+def _by_run(job: Job) -> dict[str, Any]:
+    return {"cells": job.cells, "lanes": job.lanes, "names": job.names}
+
+
+def _one_for_each_engine(jobs: Sequence[Job]) -> list[Job]:
+    return list({id(job.engine): job for job in jobs}.values())
 
 
 @by_shapes
@@ -107,10 +151,18 @@ def make_jobs(cells: Sequence[Cell], first_seeds: Sequence[int]) -> list[Job]:
             lanes=cast(lanes, settings["dtype"]),
             names=names,
             stops=stops.astype(np.int64),
+            alike=_draws_nothing(cell),
         )
         # Checking a faster program would repeat the rule's prints and other effects.
         jobs.append(job if bound.program.token is None else job.plain())
     return jobs
+
+
+def _draws_nothing(cell: Cell) -> bool:
+    """Go by the rule's operations. One that calls back to Python may draw there."""
+    if cell.settings["sampling"] != "mean" or cell.bound.program.token is not None:
+        return False
+    return not any(random_leaves(cell.bound, cell.numbers))
 
 
 def schedule(cell: Cell) -> tuple[NDArray, NDArray]:

@@ -15,17 +15,18 @@ from ac_gq_jax.core.cells import (
     fixed_values,
     listed_values,
     make_cells,
+    read_settings,
     settings_of,
     unused_settings,
 )
-from ac_gq_jax.core.general_settings import IN_MEMORY, FeatureArray
+from ac_gq_jax.core.general_settings import FeatureArray
 from ac_gq_jax.core.models import label
+from ac_gq_jax.core.parsers import IN_MEMORY, Function
 from ac_gq_jax.core.rule import Rule
-from ac_gq_jax.core.schedules import SCHEDULED, scales, scheduled, split_schedules
-from ac_gq_jax.core.settings import Setting, Values, parse_settings
+from ac_gq_jax.core.settings import Setting, Values
 from ac_gq_jax.core.step_formulas import STEPS, step_formula
+from ac_gq_jax.core.steppers import Stepper
 from ac_gq_jax.core.validation import check_among
-from ac_gq_jax.errors import InputError
 from ac_gq_jax.sweep.grid import Grid
 
 
@@ -40,7 +41,6 @@ class Plan:
         changed: the names of those that are not at their defaults.
         unused: the names of those that play no part.
         judged: whether its errors get verdicts.
-        scheduled: the steps that were given as functions of t. They are then part of `rule`.
     """
 
     rule: Rule
@@ -55,19 +55,12 @@ class Plan:
     cells: list[Cell]
     notes: list[str]
     judged: bool = True
-    scheduled: tuple[str, ...] = ()
 
 
 def make_plan(rule: Rule, name: str, code: str | None, given: Mapping[str, Any], **replaced: Setting) -> Plan:
     """Check the settings, prepare each MDP and bind the rule. It needs `on_host`."""
-    given, schedules = split_schedules(rule, given)
-    if schedules:
-        if given.get("beside"):
-            raise InputError("--beside does not share a step that is a function of t. Run each rule with one --seed.")
-        given = given | scales(schedules)
-        rule, name, code = scheduled(rule, schedules, given), name + SCHEDULED + " and ".join(schedules), None
     options = settings_of(rule, **replaced)
-    values = parse_settings(options, given)
+    values = read_settings(rule, options, given)
     general = fixed_values(rule) | {key: values[key] for key, one in options.items() if one.general}
     listed = listed_values(options, values)
     check_among("axes", rule.axes or (), listed)
@@ -75,8 +68,7 @@ def make_plan(rule: Rule, name: str, code: str | None, given: Mapping[str, Any],
     cells = make_cells(rule, code, options, values, grid.listed)
     changed = tuple(key for key, option in options.items() if key == "mdp" or values[key] != option.default)
     config, unused = _config(options, values, cells), unused_settings(rule, options, values)
-    plan = Plan(rule, name, code, options, general, config, changed, unused, grid, cells, _notes(cells))
-    return replace(plan, scheduled=tuple(schedules))
+    return Plan(rule, name, code, options, general, config, changed, unused, grid, cells, _notes(cells))
 
 
 def settings_in_effect(plan: Plan) -> Values:
@@ -90,7 +82,12 @@ def step_sizes(plan: Plan) -> str:
     """Return the steps by which the rule's update is multiplied, as formulas and as numbers."""
 
     def words(step: str) -> str:
-        if step in plan.scheduled:
+        optimizer = dict(plan.cells[0].bound.program.steppers).get(step, Stepper()).optimizer
+        name = "the given optimiser" if isinstance(optimizer, Function) else optimizer
+        return sizes(step) + (f", under {name}" if name else "")
+
+    def sizes(step: str) -> str:
+        if isinstance(plan.cells[0].settings[step], Function):
             return f"{STEPS[step]} = the given function of t"
         names = (step, f"{step}_power", f"{step}_decay")
         formulas = dict.fromkeys(step_formula(*(cell.settings[name] for name in names)) for cell in plan.cells)
@@ -135,10 +132,14 @@ def _config(options: dict[str, Setting], values: Values, cells: list[Cell]) -> V
             return [plain(item) for item in value]
         if isinstance(value, FeatureArray):
             return IN_MEMORY
+        if isinstance(value, Function):
+            return value.label
         return "rule" if isinstance(value, Rule) else "inf" if value == math.inf else value
 
     config = {}
     for name, option in options.items():
+        if name == "device":  # it changes no run, and the result names the one that was used
+            continue
         value: Any = tuple(map(label, values[name])) if name == "mdp" else values[name]
         if callable(value) or (name == "gamma" and value is None):
             first, *others = {cell.settings[option.dimension or name] for cell in cells}

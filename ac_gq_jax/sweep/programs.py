@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,14 +27,24 @@ def padded_stops(stops: NDArray) -> NDArray:
     return np.pad(stops, (0, STOPS - len(stops)), mode="edge")
 
 
-def start(engine: Engine, numbers: Numbers, name: Array) -> Any:
+class Engines(NamedTuple):
+    """Engines of one shape, as for several MDPs, with their arrays stacked. The third word of a name picks one."""
+
+    stacked: Engine
+
+
+def _engine_of(tables: Engine | Engines, name: Array) -> Engine:
+    return jax.tree.map(lambda leaf: leaf[name[2]], tables.stacked) if isinstance(tables, Engines) else tables
+
+
+def start(tables: Engine | Engines, numbers: Numbers, name: Array) -> Any:
     """Return the first state of the run named (--seed, index)."""
-    return engine.start(numbers, run_key(name[0], name[1]))
+    return _engine_of(tables, name).start(numbers, run_key(name[0], name[1]))
 
 
 def advance(
     any_lane: Callable,
-    engine: Engine,
+    tables: Engine | Engines,
     numbers: Numbers,
     name: Array,
     state: Any,
@@ -46,7 +56,7 @@ def advance(
 
     Blocks of random numbers align to absolute ticks, so where a run is cut changes no bit of it.
     """
-    key = fold_in(run_key(name[0], name[1]), SAMPLE_STREAM)
+    engine, key = _engine_of(tables, name), fold_in(run_key(name[0], name[1]), SAMPLE_STREAM)
 
     def to_stop(index: Array, carry: tuple[Array, Any, Any]) -> tuple[Array, Any, Any]:
         def through_block(current: tuple[Array, Any]) -> tuple[Array, Any]:

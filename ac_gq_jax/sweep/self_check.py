@@ -40,12 +40,12 @@ _outcomes: dict[str, bool] = {}
 
 def agrees_with_core(job: Job, mesh: Mesh, size: int, trusted: set[tuple]) -> bool:
     """Say whether a job's fast program may run. `trusted` holds those that have passed in this sweep."""
-    if (program := (id(job.engine), mesh, size, *job.lanes)) in trusted:
+    if (program := (*(id(one.engine) for one in job.parts or [job]), mesh, size, *job.lanes)) in trusted:
         return True
     job = _from_busiest_run(job)
     lanes, names = job.batch(0, size)
     (start, advance), lengths = job.programs(mesh), _checked_lengths(job)
-    engine = devices.place(job.engine, mesh, split=False)
+    engine = devices.place(job.tables, mesh, split=False)
 
     def started(ticks: NDArray, names: NDArray) -> tuple:
         given = (engine, *devices.place((lanes, names), mesh, split=True))
@@ -103,9 +103,10 @@ def _compare(
     def plain(place: int, names: NDArray, nudge: float = 0) -> Snapshot:
         numbers = {name: values[place] for name, values in lanes.items()}
         numbers |= {name: numbers[name] * (1 + nudge * np.finfo(numbers[name].dtype).eps) for name in ("alpha", "beta")}
-        shared = job.core.bound.shared
+        core = job.core_of(names[place])
+        shared = core.bound.shared
         shared = shared._replace(features=shared.features * (1 + nudge * np.finfo(shared.features.dtype).eps))
-        core = replace(job.core, bound=replace(job.core.bound, shared=shared))
+        core = replace(core, bound=replace(core.bound, shared=shared))
         with jax.default_device(device := mesh.local_devices[0]):
             return jax.device_get(_plain_program(device.platform)(core, numbers, names[place], ticks))
 
@@ -117,7 +118,7 @@ def _compare(
     agrees = bool(devices.least(all(same(place, names, snapshots, expected[place]) for place in places)))
     if not agrees and (job.core.bound.rule.policy or job.core.bound.rule.sampler):
         # Where the samples follow the params, rounding now and then tips one draw. It will not on other seeds too.
-        snapshots = fast(names := names + np.array([1, 0], np.uint32))
+        snapshots = fast(names := names + (np.arange(names.shape[1]) == 0))
         agrees = bool(devices.least(all(same(place, names, snapshots, plain(place, names)) for place in places)))
     views = jax.tree.leaves([one.view for one in expected.values()])
     return agrees, bool(devices.least(any((leaf[1:] != leaf[:1]).any() for leaf in views)))
@@ -168,7 +169,7 @@ def _name(job: Job, mesh: Mesh, *programs: str) -> str:
     options: list[Any] = [cpu_options(brief=True), cpu_options(long_arrays=job.engine.has_long_arrays())]
     machine = [os.environ.get("XLA_FLAGS"), platform.node(), mesh.local_devices[0].device_kind]
     plain = [code_digest(), job.core.bound.program.code, job.core.bound.program.static]
-    return digest(*programs, fingerprint(job.engine), repr([options, machine, plain]))
+    return digest(*programs, fingerprint(job.tables), repr([options, machine, plain]))
 
 
 def _file(name: str) -> Path | None:

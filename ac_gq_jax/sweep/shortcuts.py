@@ -14,8 +14,8 @@ from ac_gq_jax.core.variants import unbatched
 
 
 def fast_path(bound: BoundRule, sampler: Sampler) -> Engine | None:
-    """Return a rule's own faster engine, if it has one for these samples."""
-    if bound.rule._fast_path is None or isinstance(sampler, ExactMean):
+    """Return a rule's own faster engine, if it has one for these samples and steps."""
+    if bound.rule._fast_path is None or isinstance(sampler, ExactMean) or bound.program.steppers:
         return None
     return bound.rule._fast_path(bound, sampler)
 
@@ -25,7 +25,7 @@ def referee(bound: BoundRule) -> BoundRule:
     if bound.rule._measured_with is None:
         return bound
     static = tuple(item for item in bound.program.static if item[0] in bound.rule._measured_with.value)
-    program = replace(bound.program, rule=replace(bound.rule, clock=SINGLE_LOOP), static=static)
+    program = replace(bound.program, rule=replace(bound.rule, clock=SINGLE_LOOP), static=static, steppers=())
     return BoundRule(bound.shared._replace(settings={}), program)
 
 

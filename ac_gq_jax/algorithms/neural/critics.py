@@ -1,9 +1,11 @@
 """The critic's part of a rule, written plainly: a network, or a table that moves through a kernel.
 
 Its entries are `critic`, `shadow` (of infinite width, under --kernel-gap) and the memory `origin`, where they began.
-A twin's critic is a table. Its kernel is that of infinite width or, if it is `linear`, the network's own at w₀.
+A twin's kernel is that of infinite width or, if it is `linear`, the network's own at w₀. A table stands for weights
+only under plain steps, and only the built-in network has a known kernel. Any other critic is held `in_weights`.
 """
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,17 +13,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 from numpy.typing import NDArray
 
 from ac_gq_jax.actor_critic.actor import Actor
-from ac_gq_jax.actor_critic.critic import make_critic, q_table
+from ac_gq_jax.actor_critic.critic import Critic, make_critic, make_flax_critic, make_linear_critic, q_table, q_value
 from ac_gq_jax.actor_critic.kernel import first_kernel, infinite_width_kernels, matrix_root
-from ac_gq_jax.actor_critic.splitting import mean_critic_direction, mean_td_errors
+from ac_gq_jax.actor_critic.splitting import curvature_terms, mean_critic_direction, mean_td_errors
 from ac_gq_jax.actor_critic.updates import critic_direction
 from ac_gq_jax.algorithms.neural.fast_critics import KernelCritic, ball_radius
+from ac_gq_jax.core.parsers import Function
 from ac_gq_jax.core.rule import Params, Sample, Task
-from ac_gq_jax.errors import InputError
+from ac_gq_jax.core.settings import Values
+from ac_gq_jax.errors import InputError, explain
 from ac_gq_jax.jax_tools.projection import is_unbounded, shrinkage, squared_norm
 from ac_gq_jax.mdp.exact import Table, q_values
 
@@ -42,8 +46,29 @@ class KernelWeights(NamedTuple):
     pushes: Array
 
 
-def count_weights(task: Task, depth: Any, width: Any) -> Any:
-    return task.features.shape[-1] * width + (depth - 1) * width**2
+def is_table(settings: Values) -> bool:
+    """Say whether a critic is held as its table of values."""
+    return settings["size"] is None and not settings["in_weights"]
+
+
+def count_weights(task: Task, width: Any) -> Any:
+    """Return the size of a network of this width. A user's is traced, and so checked."""
+    if not isinstance(critic := task.settings["critic"], Function):
+        return task.features.shape[-1] * width + (task.settings["depth"] - 1) * width**2
+
+    def first_weights(key: Array) -> Any:
+        drawn = make_flax_critic(key, task.features, critic.call(int(width)))
+        return jax.grad(q_value, argnums=1)(drawn, drawn.initial, 0, 0)
+
+    try:
+        return optax.tree.size(jax.eval_shape(first_weights, jax.random.key(0)))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"--critic failed at width {width:g}, on one pair's {task.features.shape[-1]} features: {explain(error)}. "
+            "It must map a width to a flax linen module that draws nothing and changes no variable when it is applied."
+        ) from error
 
 
 def kernels(task: Task) -> tuple[NDArray, NDArray]:
@@ -58,7 +83,12 @@ def kernels(task: Task) -> tuple[NDArray, NDArray]:
 
 def prepare(task: Task) -> Solved:
     settings, available, kernel = task.settings, task.mdp.available, None
-    if settings["size"] is None or settings["kernel_gap"]:
+    if settings["in_weights"] and (settings["width"] == math.inf or settings["kernel_gap"]):
+        raise InputError(
+            "Infinite width is known only for the built-in network under plain steps. Use finite --widths, and "
+            "--width-gap in place of --kernel-gap."
+        )
+    if is_table(settings) or settings["kernel_gap"]:
         if available.size > MAX_KERNEL_PAIRS:
             raise InputError(
                 f"A linear or infinite-width critic takes at most {MAX_KERNEL_PAIRS:,} state-action pairs, and this "
@@ -66,11 +96,9 @@ def prepare(task: Task) -> Solved:
             )
         covariance, tangent = kernels(task)
         kernel = KernelCritic(tangent, matrix_root(covariance) if settings["critic"] == "network" else covariance)  # type: ignore[arg-type]
-    if (size := settings["size"] or settings["drawn"]) and (
-        weights := count_weights(task, settings["depth"], size)
-    ) > MAX_WEIGHTS:
+    if (size := settings["size"] or settings["drawn"]) and (weights := count_weights(task, size)) > MAX_WEIGHTS:
         raise InputError(f"The critic would have {weights:,} weights; the limit is {MAX_WEIGHTS:,}. Lower --widths.")
-    basis = matrix_root(tangent) if settings["epsilon"] and settings["size"] is None else None
+    basis = matrix_root(tangent) if settings["epsilon"] and is_table(settings) else None
     return Solved(Actor(available, settings["floor"], np.zeros(available.shape)), kernel, basis)
 
 
@@ -80,18 +108,28 @@ def prepare_with_actor(task: Task) -> Solved:
     return prepare(task)
 
 
-def start(task: Task, key: Array) -> Params:
+def _draw(task: Task, key: Array) -> Critic | None:
+    """Return the critic at w₀, unless its width is infinite."""
     settings = task.settings
-    if size := settings["size"] or settings["drawn"]:
-        shape = {name: settings[name] for name in ("width", "depth", "activation", "scaling")}
-        critic: Any = make_critic(key, task.features, max_width=size, **shape)
-        origin, weights, q = replace(critic, inputs=None), critic.initial, q_table(critic, critic.initial).reshape(-1)
-    else:
-        q = task.solved.kernel.start(key, None).q
-    if settings["size"] is None:
-        origin, weights = None, KernelWeights(q, jnp.zeros_like(q))
+    if settings["critic"] == "linear":
+        return make_linear_critic(task.features)
+    if isinstance(settings["critic"], Function):
+        module = settings["critic"].call(settings["size"])
+        return make_flax_critic(key, task.features, module, terminal=task.mdp.terminal)
+    shape = {name: settings[name] for name in ("width", "depth", "activation", "scaling")}
+    size = settings["size"] or settings["drawn"]
+    return make_critic(key, task.features, max_width=size, **shape) if size else None
+
+
+def start(task: Task, key: Array) -> Params:
+    settings, critic = task.settings, _draw(task, key)
+    q = q_table(critic, critic.initial).reshape(-1) if critic else task.solved.kernel.start(key, None).q
+    origin, weights, kernel = None, KernelWeights(q, jnp.zeros_like(q)), None
+    if critic and not is_table(settings):
+        origin, weights = replace(critic, inputs=None, apply=None), critic.initial  # type: ignore[arg-type]
+    elif critic and settings["twin"] == "linear":
+        kernel = first_kernel(critic)
     shadow = KernelWeights(q, jnp.zeros_like(q)) if settings["kernel_gap"] else None
-    kernel = first_kernel(critic) if settings["twin"] == "linear" else None
     return {"critic": weights, "shadow": shadow, "origin": {"network": origin, "q": q, "kernel": kernel}}
 
 
@@ -100,15 +138,29 @@ def _kernel(task: Task, params: Params) -> Array:
     return task.solved.kernel.kernel if own is None else own
 
 
-def _network(task: Task, params: Params) -> Any:
-    return replace(params["origin"]["network"], inputs=task.features)
+def network(task: Task, params: Params) -> Critic:
+    """Return the critic whose weights are `params["critic"]`. Params hold only those of its arrays that were drawn."""
+    settings = task.settings
+    apply = settings["critic"].call(settings["size"]).apply if isinstance(settings["critic"], Function) else None
+    drawn = params["origin"]["network"]
+    return replace(drawn, inputs=task.features, apply=apply, linearised=settings["twin"] == "linear")
+
+
+def critic_value(task: Task, params: Params, state: ArrayLike, action: ArrayLike) -> Array:
+    """Return Q(s, a), in a function of `ac`, `nac` or `neural-td` or of a changed copy, whatever its critic is.
+
+    `state` and `action` may be arrays. To use other weights, pass `params | {"critic": weights}`.
+    """
+    if isinstance(params["critic"], KernelWeights):
+        return table(task, params)[state, action]
+    return q_value(network(task, params), params["critic"], state, action)
 
 
 def table(task: Task, params: Params, entry: str = "critic") -> Table:
     """Return Q for every pair."""
     if isinstance(params[entry], KernelWeights):
         return params[entry].q.reshape(task.law.shape)
-    return q_table(_network(task, params), params[entry])
+    return q_table(network(task, params), params[entry])
 
 
 def _each(params: Params, of_network: Any, of_values: Any) -> Params:
@@ -131,7 +183,7 @@ def update(task: Task, params: Params, sample: Sample) -> Params:
         return KernelWeights(delta * _kernel(task, params)[pair], delta * (jnp.arange(q.size) == pair))
 
     def by_gradient(entry: str) -> Any:
-        return critic_direction(_network(task, params), params[entry], sample, task.gamma)
+        return critic_direction(network(task, params), params[entry], sample, task.gamma)
 
     return _each(_without_actor(params), by_gradient, through_kernel)
 
@@ -145,7 +197,7 @@ def mean(task: Task, params: Params, policy: Table) -> Params:
         return KernelWeights(_kernel(task, params) @ pushes, pushes)
 
     def by_gradient(entry: str) -> Any:
-        return mean_critic_direction(task.mdp, policy, _network(task, params), params[entry], **truth)
+        return mean_critic_direction(task.mdp, policy, network(task, params), params[entry], **truth)
 
     return _each(_without_actor(params), by_gradient, through_kernel)
 
@@ -179,9 +231,6 @@ def project(task: Task, params: Params, radius: Array) -> Params:
 
 def view(task: Task, params: Params) -> Params:
     q, shadow = table(task, params).reshape(-1), params["shadow"] and params["shadow"].q
-    return {
-        "theta": params["theta"],
-        "q": q,
-        "shadow": shadow,
-        "distance": jnp.sqrt(jnp.maximum(distance_sq(params), 0)),
-    }
+    distance = jnp.sqrt(jnp.maximum(distance_sq(params), 0))
+    terms = curvature_terms(network(task, params), params["critic"]) if task.settings["splitting"] else None
+    return {"theta": params["theta"], "q": q, "shadow": shadow, "distance": distance, "curvature": terms}

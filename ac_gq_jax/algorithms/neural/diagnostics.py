@@ -1,6 +1,5 @@
-"""What is measured of a deep critic beside its errors: the kernel gap, ε, and the policy's true values."""
+"""What is measured of a deep critic beside its errors: its distances from theory, and the policy's true values."""
 
-from dataclasses import replace
 from functools import partial
 
 import jax
@@ -12,6 +11,7 @@ from ac_gq_jax.actor_critic.actor import policy
 from ac_gq_jax.actor_critic.approximation import worst_approximation_error
 from ac_gq_jax.actor_critic.critic import q_table
 from ac_gq_jax.actor_critic.exact import value
+from ac_gq_jax.actor_critic.splitting import residual_from_terms
 from ac_gq_jax.algorithms.neural import critics as critics
 from ac_gq_jax.algorithms.neural.fast_critics import ball_radius
 from ac_gq_jax.algorithms.neural.sampler import split_key
@@ -32,6 +32,11 @@ def kernel_gap(task: Task, view: Params) -> Array:
     return jnp.sqrt(jnp.mean((view["q"] - view["shadow"]) ** 2, where=live_pairs(task.mdp).reshape(-1)))
 
 
+def _splitting_residual(task: Task, view: Params) -> Array:
+    change, excess = view["curvature"]
+    return residual_from_terms(task.mdp, policy(task.solved.actor, view["theta"]), change, excess, task.gamma)
+
+
 def _value(task: Task, view: Params) -> Array:
     return value(task.mdp, task.solved.actor, view["theta"], task.gamma)
 
@@ -50,9 +55,12 @@ def diagnostics(settings: Values) -> Diagnostics:
         "final_q_star": Diagnostic(_q_star, dims=PAIR, reduce="last"),
         "final_q": None,
         "final_shadow": None,
+        "final_curvature": None,
     }
     if settings["kernel_gap"]:
         found["kernel_gap"] = Diagnostic(kernel_gap, reduce="rms")
+    if settings["splitting"]:
+        found["splitting_residual"] = Diagnostic(_splitting_residual, reduce="rms")
     if settings["epsilon"]:
         found["epsilon"] = Diagnostic(_q_star, dims=PAIR, reduce=epsilon)
     return found
@@ -61,7 +69,7 @@ def diagnostics(settings: Values) -> Diagnostics:
 def epsilon(run: Records) -> float:
     """Return ε: the error of the best critic in a run's ball, at the worst of the policies that it recorded."""
     settings, targets = run.task.settings, run.values.reshape(len(run.values), -1)
-    static = ("size", "drawn", "twin", "depth", "activation", "scaling", "kernel_gap")
+    static = ("size", "drawn", "twin", "critic", "in_weights", "depth", "activation", "scaling", "kernel_gap")
     shape = tuple((name, settings[name]) for name in static)
     task = run.task._replace(settings={"width": settings["width"]})
     return float(_epsilon(task, shape, ball_radius(settings, run.radius), run.key, targets))
@@ -70,8 +78,9 @@ def epsilon(run: Records) -> float:
 @partial(jax.jit, static_argnums=1)
 def _epsilon(task: Task, shape: tuple, radius: Array, key: Array, targets: Array) -> Array:
     task, basis = task._replace(settings=task.settings | dict(shape)), task.solved.basis
-    origin, mask = critics.start(task, split_key(key).critic)["origin"], live_pairs(task.mdp).reshape(-1)
+    first = critics.start(task, split_key(key).critic)
+    origin, mask = first["origin"], live_pairs(task.mdp).reshape(-1)
     if basis is not None:
         return worst_approximation_error(lambda v: origin["q"] + basis @ v, 0 * origin["q"], radius, targets, mask)
-    table = partial(q_table, replace(origin["network"], inputs=task.features))
+    table = partial(q_table, critics.network(task, first))
     return worst_approximation_error(lambda w: table(w).reshape(-1), origin["network"].initial, radius, targets, mask)

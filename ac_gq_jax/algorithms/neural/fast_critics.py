@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array
 from numpy.typing import NDArray
 
-from ac_gq_jax.actor_critic.critic import ACTIVATIONS, Layers, make_critic
+from ac_gq_jax.actor_critic.critic import ACTIVATIONS, Critic, Layers, make_critic
 from ac_gq_jax.algorithms.neural.products import inner, products, put_row
 from ac_gq_jax.jax_tools.projection import reaches_sphere, shrinkage
 from ac_gq_jax.jax_tools.pytrees import STATIC, when
@@ -164,13 +164,14 @@ class NetworkCritic:
         return state.due
 
     def settle(self, state: NetworkState, radius: Array) -> NetworkState:
-        state = _add_pending(state) if state.pending else state
-        state = when(reaches_sphere(state.bound**2, radius), lambda now: _project(now, radius), state)
-        return state._replace(due=jnp.bool_(False))
+        return projected(_add_pending(state) if state.pending else state, radius)
 
     def table(self, state: NetworkState) -> Array:
         settled = state._replace(weights=_settled(state), pending=())
         return jax.vmap(lambda pair: self.evaluate(settled, (pair,))[0][0])(jnp.arange(len(self.values)))
+
+    def whole(self, state: NetworkState) -> tuple[Critic, Layers]:
+        return replace(state.critic, inputs=self.inputs), _settled(state)
 
     def distance(self, state: NetworkState) -> Array:
         return optax.tree.norm(optax.tree.sub(_settled(state), state.critic.initial))
@@ -213,9 +214,15 @@ def _add_pending(state: NetworkState) -> NetworkState:
     return state._replace(weights=(state.weights[0], *hidden), pending=optax.tree.zeros_like(state.pending))
 
 
+def projected(state: NetworkState, radius: Array) -> NetworkState:
+    """Return the state in its ball. It has no pending update."""
+    state = when(reaches_sphere(state.bound**2, radius), lambda now: _project(now, radius), state)
+    return state._replace(due=jnp.bool_(False))
+
+
 def _project(state: NetworkState, radius: Array) -> NetworkState:
     offset = optax.tree.sub(state.weights, state.critic.initial)
-    distance_sq = jnp.asarray(sum(jnp.sum(jnp.sum(layer * layer, 0)) for layer in offset))
+    distance_sq = jnp.asarray(sum(jnp.sum(jnp.sum(jnp.atleast_1d(one**2), 0)) for one in jax.tree.leaves(offset)))
     scale = shrinkage(distance_sq, radius)
     weights = jax.tree.map(
         lambda w, w0: jnp.where(scale < 1, w0 + scale * (w - w0), w), state.weights, state.critic.initial

@@ -10,12 +10,16 @@ from jaxtyping import Array
 
 from ac_gq_jax.actor_critic.actor import Actor, Theta, masked_softmax, network_parameters, policy, with_floor
 from ac_gq_jax.actor_critic.kernel import first_kernel
+from ac_gq_jax.actor_critic.splitting import curvature_terms
 from ac_gq_jax.actor_critic.updates import update_actor
+from ac_gq_jax.algorithms.neural.critics import count_weights
 from ac_gq_jax.algorithms.neural.fast_critics import KernelCritic, ball_radius, make_network_critic
+from ac_gq_jax.algorithms.neural.fast_modules import ModuleCritic
 from ac_gq_jax.algorithms.neural.products import put_row
 from ac_gq_jax.algorithms.neural.sampler import ActorSampler, Laws, Position, split_key
 from ac_gq_jax.core.bound_rule import BoundRule
 from ac_gq_jax.core.engine import Engine, Snapshot
+from ac_gq_jax.core.parsers import Function
 from ac_gq_jax.core.rule import Numbers
 from ac_gq_jax.core.step import START_STREAM
 from ac_gq_jax.jax_tools.pytrees import STATIC
@@ -42,6 +46,7 @@ class ActorCritic(Engine):
         sign: −1 if the actor descends, or else 1.
         actor_width: of a network actor, or None for a table.
         linearised: whether that kernel critic takes the network's kernel too.
+        splitting: whether the terms of the splitting residual are recorded.
     """
 
     actor: Actor
@@ -54,6 +59,7 @@ class ActorCritic(Engine):
     sign: Array
     actor_width: int | None = field(metadata=STATIC)
     linearised: bool = field(metadata=STATIC)
+    splitting: bool = field(metadata=STATIC)
 
     def start(self, numbers: Numbers, key: Array) -> State:
         key = fold_in(key, START_STREAM)
@@ -121,7 +127,8 @@ class ActorCritic(Engine):
     def snapshot(self, numbers: Numbers, state: State) -> Snapshot:
         critic, shadow = state.critic, None if self.shadow is None else state.shadow.q
         view = {"theta": state.theta, "q": self.critic.table(critic), "distance": self.critic.distance(critic)}
-        return Snapshot(view | {"shadow": shadow}, state.projected + _on_sphere(state))
+        terms = curvature_terms(*self.critic.whole(critic)) if self.splitting else None
+        return Snapshot(view | {"shadow": shadow, "curvature": terms}, state.projected + _on_sphere(state))
 
     def cpu_batches(self) -> dict[int, float]:
         return {1: 1.0}  # a run's own vectors fill the registers, and under vmap its row updates become scatters
@@ -144,12 +151,18 @@ def fast_path(bound: BoundRule, sampler: ActorSampler) -> ActorCritic:
     """Return the engine that stands for `ac.update`, its start, its projection and its sampler."""
     settings, kernel = bound.settings, bound.shared.solved.kernel
     shape = {name: settings[name] for name in ("depth", "size", "activation", "scaling")}
-    critic = kernel if settings["size"] is None else make_network_critic(bound.shared.features, **shape)
-    origin = settings["drawn"] and make_network_critic(bound.shared.features, **shape | {"size": settings["drawn"]})
+    features, terminal, linearised = bound.shared.features, bound.shared.mdp.terminal, settings["twin"] == "linear"
+    if isinstance(settings["critic"], Function):
+        weights = count_weights(bound.shared._replace(settings=settings), settings["size"])
+        ends = terminal if terminal.any() else None
+        critic: Any = ModuleCritic(features, ends, settings["critic"], settings["size"], weights, linearised)
+    else:
+        critic = kernel if settings["size"] is None else make_network_critic(features, **shape)
+    origin = settings["drawn"] and make_network_critic(features, **shape | {"size": settings["drawn"]})
     shadow = kernel if settings["kernel_gap"] else None
     actor_width = settings["actor_width"] if settings["actor"] == "network" else None
     inner_steps: Any = np.asarray(settings["inner_steps"], np.int64)
     sign: Any = np.asarray(-1 if settings["objective"] == "cost" else 1, bound.shared.gamma.dtype)
     actor, gamma = bound.shared.solved.actor, bound.shared.gamma
-    linearised = settings["twin"] == "linear"
-    return ActorCritic(actor, critic, shadow, origin, sampler, gamma, inner_steps, sign, actor_width, linearised)
+    static = actor_width, linearised, settings["splitting"]
+    return ActorCritic(actor, critic, shadow, origin, sampler, gamma, inner_steps, sign, *static)

@@ -20,8 +20,10 @@ def theory(settings: Values) -> Theory:
     """A network is predicted at infinite width."""
     if settings["actor"] != "table" or settings["scaling"] != "ntk" or settings["inner_steps"] != 1:
         raise NotPredictable("it covers a single loop with a tabular actor and the ntk scaling only")
+    if settings["in_weights"]:
+        raise NotPredictable("it covers the built-in critics under plain steps only")
     return Theory(
-        {"width": math.inf, "radius_power": 0.0, "kernel_gap": False, "width_gap": False},
+        {"width": math.inf, "radius_power": 0.0, "kernel_gap": False, "width_gap": False, "splitting": False},
         starts=_first_tables,
         outside=_outside,
         spent=("depth", "activation"),

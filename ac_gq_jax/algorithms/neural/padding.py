@@ -6,20 +6,29 @@ from functools import cache
 
 from ac_gq_jax.algorithms.neural.fast_critics import network_nanoseconds
 from ac_gq_jax.algorithms.neural.products import tiled_size
+from ac_gq_jax.core.parsers import Function
 from ac_gq_jax.core.settings import Values
 
 COMPILE_NANOSECONDS = 5e9
 MEAN_STEP = 30  # sampled steps that one mean step costs, on a small MDP
 
 
+def in_weights(cell: Values) -> bool:
+    """Say whether no kernel can stand for the critic's weights."""
+    return isinstance(cell["critic"], Function) or cell.get("fast_optimizer", "sgd") != "sgd"
+
+
 def size(cell: Values) -> int | None:
-    """Return the width that a cell's network is padded to, or None if its critic is a kernel."""
-    return None if cell["twin"] else _sizes(cell).get(cell["width"])
+    """Return the width that a cell's network is padded to, or None if it has no network of finite width."""
+    # Zeros are idle only in the built-in network, and only under an optimiser that leaves them alone.
+    if any(isinstance(cell.get(name), Function) for name in ("critic", "fast_optimizer")):
+        return None if cell["critic"] == "linear" else cell["width"]
+    return None if cell["twin"] and not in_weights(cell) else _sizes(cell).get(cell["width"])
 
 
 def drawn(cell: Values) -> int | None:
     """Return the size of the network from whose first table a twin starts."""
-    return max(_sizes(cell).values()) if cell["twin"] else None
+    return max(_sizes(cell).values()) if cell["twin"] and not in_weights(cell) else None
 
 
 def _sizes(cell: Values) -> dict[int, int]:

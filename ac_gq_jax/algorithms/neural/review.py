@@ -8,7 +8,9 @@ import xarray as xr
 
 from ac_gq_jax.algorithms.neural import critics
 from ac_gq_jax.core.general_settings import HELD_UP
-from ac_gq_jax.core.rule import Caveat, Task
+from ac_gq_jax.core.parsers import Function
+from ac_gq_jax.core.rule import AxisClaims, Caveat, Task
+from ac_gq_jax.core.settings import Values
 from ac_gq_jax.mdp.span import rank
 from ac_gq_jax.mdp.targets import live_pairs
 
@@ -18,17 +20,28 @@ GAPS = {
     for gap, twin in (("gap", "limit"), ("curvature_gap", "linear"))
     for error in ("delta_v", "delta_q")
 }
-AXES = {"width": dict.fromkeys(("kernel_gap", *GAPS), (-0.5, 1.0))}
 CAVEATS = (
     Caveat("held_by_epsilon", ("delta_v", "delta_q", "optimality_gap"), "held up by ε: the critic cannot represent Q*"),
 )
+
+
+def is_covered(settings: Values) -> bool:
+    """Say whether the critic is one of the theorem's: linear, or the paper's network with a smooth activation."""
+    return not isinstance(settings["critic"], Function) and settings["activation"] != "relu"
+
+
+def claims_in_width(settings: Values) -> AxisClaims:
+    return dict.fromkeys(("kernel_gap", *GAPS, "splitting_residual"), (-0.5, 1.0) if is_covered(settings) else None)
+
+
+AXES = {"width": claims_in_width}
 
 
 def review(result: xr.Dataset, tasks: xr.DataArray) -> tuple[xr.Dataset, list[str]]:
     """Add any gaps, and mark in `expressive` the cells whose critic could hold Q* in a large enough ball."""
     gaps = {name: abs(result[own] - result[twin]) for name, (own, twin) in GAPS.items() if twin in result}
     result = result.assign(gaps)
-    notes: list[str] = []
+    notes = _unclaimed(tasks.values.flat[0].settings)
     if "q_star_max" not in result:  # a prediction, or other diagnostics
         return result, notes
     first, largest, reach = tasks.values.flat[0], result["q_star_max"].max("seed"), _by_cell(_reach, tasks)
@@ -44,6 +57,15 @@ def review(result: xr.Dataset, tasks: xr.DataArray) -> tuple[xr.Dataset, list[st
     if first.settings["critic"] == "linear":  # its width is its number of features
         result = result.assign_coords(width=[float(max(task.features.shape[-1] for task in tasks.values.flat))])
     return result, notes
+
+
+def _unclaimed(settings: Values) -> list[str]:
+    notes = []
+    if not is_covered(settings):
+        notes.append("Theorem 3.1 is for the paper's network with a smooth activation, so it has no claim here.")
+    if settings["width_gap"] and settings["in_weights"]:
+        notes.append("This critic has no known limit at infinite width, so only its curvature gaps are measured.")
+    return notes
 
 
 def mark_epsilon(result: xr.Dataset) -> xr.Dataset:
@@ -63,14 +85,14 @@ def _has_room(task: Task) -> bool:
     inputs, settings = task.features[live_pairs(task.mdp)], task.settings
     if settings["critic"] == "linear":
         return rank(task.features, task.law) == len(inputs)
-    weights = critics.count_weights(task, settings["depth"], settings["width"])
+    weights = critics.count_weights(task, settings["width"])
     return (settings["width"] == math.inf or weights >= len(inputs)) and len(np.unique(inputs, axis=0)) == len(inputs)
 
 
 def _reach(task: Task) -> float:
     """Return the largest output at any radius."""
     settings = task.settings
-    if settings["critic"] == "linear" or settings["activation"] != "tanh":
+    if settings["critic"] != "network" or settings["activation"] != "tanh":
         return math.inf
     return settings["width"] ** 0.5 if settings["scaling"] == "ntk" else 1.0
 
@@ -86,7 +108,7 @@ def _radius_advice(result: xr.Dataset, tasks: xr.DataArray) -> list[str]:
         return []
     settings, keep = task.settings, live_pairs(task.mdp).reshape(-1)
     needed = settings["radius"] * 2
-    if len(keep) <= 1000:
+    if len(keep) <= 1000 and not isinstance(settings["critic"], Function):
         covariance, tangent = critics.kernels(task)
         inverse = np.linalg.pinv(tangent[keep][:, keep], rcond=1e-6, hermitian=True)
         final = cell["final_q_star"].values[:, : task.mdp.states, : task.mdp.actions]

@@ -4,21 +4,23 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from ac_gq_jax.actor_critic.critic import ACTIVATIONS
 from ac_gq_jax.algorithms.neural import critics as critics
 from ac_gq_jax.algorithms.neural import diagnostics as diagnostics
 from ac_gq_jax.algorithms.neural import padding
 from ac_gq_jax.core.clock import Every
 from ac_gq_jax.core.general_settings import GENERAL_SETTINGS, ONE_SAMPLE_CONSTANT_STEPS, powers
-from ac_gq_jax.core.parsers import choice, count, number, several, switch
+from ac_gq_jax.core.parsers import choice, count, number, several, switch, word_or_function
 from ac_gq_jax.core.settings import Setting, Values
 
 MAX_WIDTH, MAX_DEPTH, MAX_INNER_STEPS = 2**16, 32, 10**6
 
 _network = (lambda values: values["critic"] == "network", "--critic network")
-_finite = (lambda v: v["critic"] == "network" and math.inf not in v["widths"], "--critic network and finite --widths")
+_deep = (lambda values: values["critic"] != "linear", "--critic network, or a flax module")
+_finite = (lambda v: v["critic"] != "linear" and math.inf not in v["widths"], "a network and finite --widths")
 _printable = (
-    lambda values: _finite[0](values) and not (values["kernel_gap"] or values["width_gap"]),
-    f"{_finite[1]}, and no --kernel-gap or --width-gap: the printed critic's limit is Q = 0",
+    lambda v: _network[0](v) and _finite[0](v) and not (v["kernel_gap"] or v["width_gap"]),
+    "--critic network and finite --widths, and no --kernel-gap or --width-gap: the printed critic's limit is Q = 0",
 )
 SETTINGS: dict[str, Any] = {
     **ONE_SAMPLE_CONSTANT_STEPS,
@@ -29,6 +31,7 @@ SETTINGS: dict[str, Any] = {
     ),
     "on_policy": Setting(True, fixed=True),
     "twin": Setting(None, fixed=True),
+    "in_weights": Setting(padding.in_weights, fixed=True),
     "size": Setting(padding.size, fixed=True),
     "drawn": Setting(padding.drawn, fixed=True),
     "widths": Setting(
@@ -38,16 +41,21 @@ SETTINGS: dict[str, Any] = {
         parse=several(count(1, MAX_WIDTH, infinite=True)),
         dimension="width",
         role="run",
-        needs=_network,
+        needs=_deep,
     ),
     "depth": Setting(
         (2,), "hidden layers of the critic", parse=several(count(1, MAX_DEPTH)), dimension="depth", needs=_network
     ),
-    "activation": Setting("tanh", "tanh, gelu or elu", parse=choice("tanh", "gelu", "elu"), needs=_network),
+    "activation": Setting("tanh", "tanh, gelu, elu or relu", parse=choice(*ACTIVATIONS), needs=_network),
     "scaling": Setting(
         "ntk", "ntk, or printed for the paper's second 1/√m", parse=choice("ntk", "printed"), needs=_printable
     ),
-    "critic": Setting("network", "network, or linear in the features", parse=choice("network", "linear")),
+    "critic": Setting(
+        "network",
+        "network, linear in the features, or FILE.py:NAME of a function from a width to a flax module",
+        parse=word_or_function("network", "linear", of="a width to a flax linen module"),
+        takes_functions=True,
+    ),
     "actor": Setting("table", "table or network", parse=choice("table", "network")),
     "actor_width": Setting(
         32,
@@ -81,6 +89,9 @@ SETTINGS: dict[str, Any] = {
         parse=switch,
         needs=_finite,
     ),
+    "splitting": Setting(
+        False, "also measure the residual of gradient splitting between w and w₀", parse=switch, needs=_finite
+    ),
     "epsilon": Setting(False, "also measure ε, the error of the best critic in the ball", parse=switch),
 }
 SOFTMAX_TABLE = {
@@ -104,5 +115,6 @@ DEFAULTS = {
 
 def twins(settings: Values) -> dict[str, Values]:
     """A critic of infinite width, and the network's linearisation. Each starts from its table, and drives an actor."""
-    kinds = ("limit", "linear") if settings["width_gap"] else ()
-    return {f"{kind}_": {"twin": kind, "kernel_gap": False, "epsilon": False} for kind in kinds}
+    kinds = ("linear",) if settings["in_weights"] else ("limit", "linear")
+    unmeasured = dict.fromkeys(("kernel_gap", "splitting", "epsilon"), False)
+    return {f"{kind}_": {"twin": kind} | unmeasured for kind in kinds if settings["width_gap"]}
