@@ -1,7 +1,9 @@
 """Mean errors inside a bound and of a `Simulation`, against a plain recursion and against runs."""
 
+import math
 import runpy
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -254,3 +256,45 @@ def test_published_statements_get_their_known_answers(name):
     assert found.verdict == ("holds" if PUBLISHED[name].__doc__.startswith("True") else "refuted")
     if name == "td_averaged":
         assert 0.3 < found.terms["start"] < 0.5 and 0.03 < found.terms["noise"] < 0.15
+
+
+@pytest.mark.slow
+def test_a_mean_that_rare_actions_carry_refutes_nothing():
+    def weighted(task, params, sample):
+        pair = sample.state, sample.action
+        return {"x": task.mdp.target[pair] / task.mdp.behaviour[pair] * sample.reward}
+
+    rule = Rule(start=lambda task, key: {"x": 0.0}, update=weighted, errors=lambda task, params: params)
+
+    def bound(x, factor=1):
+        mean = x.expected(rule, "x", horizon=1, target=x.policy("pi"), radius=1e12)
+        return factor * x.policy("pi")[0] @ x.reward[0], mean, x.mdp.behaviour.min() > 0
+
+    assert falsify(bound, states=1).verdict != "refuted"
+    found = falsify(lambda x: bound(x, 2), states=1)
+    assert found.proof == "statistical"
+    assert found.right == pytest.approx(found.witness["pi"][0] @ found.witness["reward"][0], rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("step", "cause"),
+    [(lambda x: x.array("steps", 2, 0, 1), "must be one number"), (lambda x: lambda t: 1 / t, "from t = 0 on")],
+)
+def test_a_step_that_cannot_be_meant_is_refused(step, cause):
+    with pytest.raises(InputError, match=cause):
+        falsify(lambda x: (x.expected("td", "mspbe", horizon=2, alpha=step(x)), 1.0))
+
+
+@pytest.mark.slow
+def test_pythons_rounding_of_a_horizon_refutes_nothing():
+    def bound(x, most):
+        return math.ceil(1 / (1 - x.gamma)) * x.reward.max(), most
+
+    assert [falsify(partial(bound, most=most), states=1).verdict for most in (10, 9)] == ["undecided", "refuted"]
+
+
+@pytest.mark.slow
+def test_an_optimiser_inside_a_bound_takes_the_steps_of_a_run():
+    settings = {"optimizer": "adam", "alpha": lambda t: 0.3 / (t + 1), "sampling": "mean"}
+    ran = run("td", mdp=MDP, gamma=GAMMA, horizons=T, seeds=1, **settings)
+    assert inside("td", "mspbe", **settings)[0] == pytest.approx(ran["final_mspbe"].item())

@@ -1,14 +1,13 @@
 """The choice of a device, and the batches of an accelerator. The CPU stands in for one."""
 
 import types
-from dataclasses import replace
 
 import jax
 import numpy as np
 import pytest
 import xarray as xr
 
-from ac_gq_jax import InputError, get_rule, run
+from ac_gq_jax import InputError, Rule, run
 from ac_gq_jax.runs.commands import plan_of
 from ac_gq_jax.store import checkpoints
 from ac_gq_jax.sweep import devices, driver, placement, programs
@@ -108,7 +107,7 @@ def test_short_runs_do_not_wait_for_long_ones_on_a_full_device(gpu, x64):
 
 
 def test_an_accelerators_batch_fits_the_hosts_memory(gpu, monkeypatch, x64):
-    [job] = placement.bundles(placement.placed(jobs_of("gq", seeds=1000), "gpu"))
+    [job] = placement.bundles(placement.placed(jobs_of("gq", seeds=5000, horizons=1000), "gpu"))
     sizes = []
     for free in (10**12, 10**7):
         monkeypatch.setattr("psutil.virtual_memory", lambda free=free: types.SimpleNamespace(available=free))
@@ -120,11 +119,24 @@ def test_an_accelerators_batch_fits_the_hosts_memory(gpu, monkeypatch, x64):
 
 
 @pytest.mark.slow
-def test_a_mean_run_from_a_fixed_start_is_computed_once(batches):
-    settings, td = {"sampling": "mean", "horizons": 30, "alpha": [0.5, 1]}, get_rule("td")
-    many = run("td", seeds=40, **settings)
-    assert sum(batches) == 2
-    xr.testing.assert_allclose(many.isel(seed=[39]).assign_coords(seed=[0.0]), run("td", seeds=1, **settings))
-    assert many["mspbe"][0, 0, 0] != many["mspbe"][1, 0, 0]
-    drawn = replace(td, start=lambda task, key: td.start(task, key) | {"theta": jax.random.normal(key, (5,))})
-    assert len(np.unique(run(drawn, seeds=5, **settings)["mspbe"])) == 10
+@pytest.mark.parametrize("alpha", [1, [0.5, 1, 2, 3, 4]])
+def test_seeds_that_share_a_path_equal_seeds_that_run_apart(alpha, monkeypatch):
+    settings = {"sampling": "mean", "horizons": 300, "alpha": alpha, "seeds": 6, "radius": 2}
+    shared = run("gq", **settings)
+    monkeypatch.setattr("ac_gq_jax.sweep.jobs.shared_path", lambda *_: None)
+    xr.testing.assert_allclose(shared, run("gq", **settings), rtol=1e-9)
+    assert len(np.unique(shared["output_step"])) > 1
+
+
+def test_a_path_is_shared_only_if_nothing_random_reaches_it(x64):
+    def rule(reads):
+        return Rule(
+            start=lambda task, key: {"x": 1.0, "drawn": jax.random.normal(key), "later": 0.0},
+            update=lambda task, params, sample: {"x": -params[reads], "drawn": 0.0, "later": params["drawn"]},
+            errors=lambda task, params: {"error": params["x"] + params["later"]},
+            memory=("drawn", "later"),
+        )
+
+    groups = [jobs_of(one, sampling="mean", seeds=6)[0].engine.group() for one in (rule("x"), rule("later"), "ac")]
+    assert groups == [6, 1, 1]
+    assert len(np.unique(run(rule("x"), sampling="mean", seeds=6, horizons=3)["error"])) == 6

@@ -109,3 +109,20 @@ def test_a_reward_that_is_put_into_an_mdp_is_read_as_make_mdp_reads_it(shape):
     assert_close(changed.features[:, 1], OF_STATES)
     with pytest.raises(InputError, match="reward must have shape"):
         replace(mdp, reward=np.ones((2, 4)))
+
+
+def test_a_traced_gain_is_undefined_where_it_depends_on_the_start():
+    mdp, policy = mdps.make_mdp(np.full((2, 1, 2), 0.5), [[1.0], [0.0]]), np.ones((2, 1))
+    traced = jax.jit(lambda chain: mdps.gain(replace(mdp, transition=chain[:, None]), policy))
+    assert np.isnan(traced(np.eye(2))) and traced(np.array([[0.5, 0.5], [0, 1]])) == 0
+
+
+def test_mixing_follows_the_episodes_and_may_take_no_step():
+    def both(mdp, within=0.25):
+        return jax.jit(lambda w: mdps.mixing(mdp, mdp.behaviour, within=w).time)(within), mdps.mixing(
+            mdp, mdp.behaviour
+        )
+
+    corridor = mdps.make_mdp(np.eye(3)[[1, 2, 2]][:, None], [[1.0], [0], [0]], terminal=[False, False, True])
+    assert both(corridor) == (np.inf, (1, np.inf))  # its episodes all take two steps
+    assert both(mdps.make_mdp(np.full((2, 1, 2), 0.5), [[1.0], [0.0]]), 0.6)[0] == 0

@@ -49,6 +49,10 @@ class Engine(ABC):
         """Return the state after the ticks from `first` to `end` of one block. It serves when nothing falls due."""
         return jax.lax.fori_loop(first, end, lambda t, now: self.step(numbers, now, at_tick(noise, t), t), state)
 
+    def group(self) -> int:
+        """Return how many runs in a row must stay in one batch, on one device."""
+        return 1
+
     def has_long_arrays(self) -> bool:
         """Say whether a step may be a row of operations on long arrays, which XLA does not fuse into one loop."""
         return False

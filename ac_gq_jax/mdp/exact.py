@@ -141,8 +141,17 @@ def advantage(mdp: MDP, policy: Table, gamma: ArrayLike) -> Table:
 
 @in_float64
 def gain(mdp: MDP, policy: Table) -> Array:
-    """Return a policy's long-run reward for each transition. Episodes follow one another, as in `stationary_law`."""
-    return jnp.sum(stationary_law(mdp, policy) * expected_reward(mdp))
+    """Return a policy's long-run reward for each transition. Episodes follow one another, as in `stationary_law`.
+
+    The chain must have one closed class. Concrete arrays are refused otherwise, and traced ones give NaN.
+    """
+    law = stationary_law(mdp, policy)
+    mean = jnp.sum(law * expected_reward(mdp))
+    if not has_tracer(law):
+        return mean
+    moves = jnp.where(mdp.terminal[:, None], first_states(mdp), state_chain(mdp, policy)) > 0
+    leads_there = jax.lax.fori_loop(0, mdp.states, lambda _, so: so | (moves & so).any(-1), law.sum(-1) > 0)
+    return jnp.where(leads_there.all(), mean, jnp.nan)
 
 
 @in_float64

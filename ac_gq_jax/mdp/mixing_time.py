@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.chain import closed_classes, period
+from ac_gq_jax.mdp.episodes import first_states
 from ac_gq_jax.mdp.exact import state_chain
 from ac_gq_jax.mdp.model import MDP
 from ac_gq_jax.mdp.precision import has_tracer, widen
@@ -34,13 +35,24 @@ class Mixing(NamedTuple):
 def mixing(mdp: MDP, policy: Any, *, within: ArrayLike = 0.25) -> Mixing:
     """Return the mixing of the states under a policy (Greedy-GQ Assumption 4, actor-critic Assumption 2.8).
 
-    The time is that to come `within` this distance. All three arguments may be traced.
+    The time is that to come `within` this distance. Episodes follow one another, as in `stationary_law`. All three
+    arguments may be traced.
     """
     if not has_tracer(within) and not 0 < np.asarray(within) < 0.5:
         raise InputError(f"within must lie between 0 and 1/2, but is {within}.")
-    if has_tracer(mdp.transition, policy, within):
-        return _traced(state_chain(mdp, policy), within)
-    return _concrete(np.einsum("sa,sat->st", *widen((policy, mdp.transition))), float(np.asarray(within)))
+    if has_tracer(mdp.transition, mdp.terminal, mdp.start, policy, within):
+        return _traced(_past_the_ends(mdp, state_chain(mdp, policy)), within)
+    chain = np.einsum("sa,sat->st", *widen((policy, mdp.transition)))
+    return _concrete(_past_the_ends(widen(mdp), chain), float(np.asarray(within)))
+
+
+def _past_the_ends(mdp: MDP, chain: Any) -> Any:
+    """Return the chain in which a move to a terminal state goes straight to the next episode's first state."""
+    if not has_tracer(mdp.terminal) and not mdp.terminal.any():
+        return chain
+    going_on = chain * ~mdp.terminal * ~mdp.terminal[:, None]
+    ending = (chain * mdp.terminal).sum(-1) * ~mdp.terminal + mdp.terminal
+    return going_on + ending[:, None] * first_states(mdp)
 
 
 def _distance(power: Any, law: Any) -> Any:
@@ -88,5 +100,5 @@ def _traced(chain: Array, within: ArrayLike) -> Mixing:
     last, squares = jax.lax.scan(lambda power, _: (_squared(power), power), chain, length=MOST_SQUARINGS)
     first = jnp.zeros((), chain.dtype), jnp.eye(len(chain), dtype=chain.dtype)
     (time, _), _ = jax.lax.scan(bisect, first, squares, reverse=True)
-    time = jnp.where(_distance(last, law) > within, jnp.inf, time + (len(chain) > 1))
+    time = jnp.where(_distance(last, law) > within, jnp.inf, time + (_distance(first[1], law) > within))
     return Mixing(jnp.minimum(jnp.abs(jnp.linalg.eigvals(chain - law)).max(), 1), time)

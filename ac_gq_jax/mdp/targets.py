@@ -187,7 +187,10 @@ class TDSystem(NamedTuple):
 
 @in_float64
 def td_system(mdp: MDP, gamma: ArrayLike, *, law: Table | None = None) -> TDSystem:
-    """Return TD(0)'s matrices and constants. The policy and `law` are as in `td_fixed_point`."""
+    """Return TD(0)'s matrices and constants. The policy and `law` are as in `td_fixed_point`.
+
+    So with a target policy, features that are equal for all actions give the system of state values, with ρ.
+    """
     law = sampled_law(mdp) if law is None else law
     theta = td_fixed_point(mdp, gamma, law=law)
     shares, phi, (x, y) = learning_shares(mdp, law), mdp.features, td_errors(mdp, gamma, 0.0)

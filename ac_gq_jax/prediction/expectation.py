@@ -166,8 +166,8 @@ def _step_by_step(
 
 def error_of_run(
     bound: BoundRule, sampler: Sampler, first: State, wanted: Wanted, schedules: Schedules, noise: Callable
-) -> Array:
-    """Return the error of one run on the core. `noise` gives each tick's random numbers."""
+) -> tuple[Array, State]:
+    """Return the error of one run on the core, and its last state. `noise` gives each tick's random numbers."""
     numbers, first = first.numbers, first._replace(numbers={}, noise=None)
 
     def error(state: State) -> Array:
@@ -185,7 +185,7 @@ def error_of_run(
     ticks = count_ticks(bound, wanted.horizon)
     start = first, jnp.zeros((), bound.shared.gamma.dtype), jnp.asarray(True)
     last, total, _ = jax.lax.scan(tick, start, length=ticks)[0]
-    return error(last) if wanted.last else total / wanted.horizon
+    return error(last) if wanted.last else total / wanted.horizon, last
 
 
 def count_ticks(bound: BoundRule, horizon: int) -> int:

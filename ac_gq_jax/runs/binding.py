@@ -41,7 +41,7 @@ class Simulation(simulation.Simulation):
         with jax.default_matmul_precision("highest"):
             if affine is None:
                 first = first._replace(numbers=constant)
-                return expectation.error_of_run(bound, sampler, first, wanted, schedules, lambda tick: None)
+                return expectation.error_of_run(bound, sampler, first, wanted, schedules, lambda tick: None)[0]
             law = jax.tree.map(jnp.asarray, in_precision(affine.dynamics.law, bound.shared.gamma.dtype))
             dynamics = replace(affine.dynamics, bound=bound, law=law, numbers=constant, params=first.params)
             start = dynamics.flatten(first.params)

@@ -1,5 +1,6 @@
 """`falsify`: the search for an MDP that breaks anyone's inequality. `docs/falsify.md` is the guide."""
 
+import math
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
@@ -137,6 +138,7 @@ def _on_fresh_seeds(hunt: Hunt, nearest: Instance) -> Finding:
         hunt.refutation = examined
         return _refuted(hunt, hunt)
     left, right = examined.judgement.sides
+    left = right if math.isclose(left, right, rel_tol=1e-12) else left  # a tie, which the runs computed in floats
     if not left <= right:
         return _unproved(hunt, nearest, "undecided", str(examined.judgement.obstacle or "its sides are too close"))
     found = _unproved(hunt, nearest, "holds")

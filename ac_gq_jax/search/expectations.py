@@ -31,7 +31,7 @@ from ac_gq_jax.prediction import expectation
 from ac_gq_jax.prediction.expectation import Schedules, Wanted
 from ac_gq_jax.search import rules
 from ac_gq_jax.search.arithmetic.estimates import estimate
-from ac_gq_jax.search.traced_sampler import TracedSampler
+from ac_gq_jax.search.traced_sampler import Tilts, TracedSampler
 
 FEWEST_SEEDS, MOST_SEEDS, SAMPLES = 8, 64, 3200  # of one estimate, while climbing
 
@@ -48,6 +48,8 @@ def expected(
     gamma = settings.pop("gamma", gamma if mdp.gamma in (None, searched) else mdp.gamma)
     settings, schedules = _without_schedules(rule, {"judge": "last"} | settings | {"horizons": horizon})
     traced = {name: value for name, value in settings.items() if has_tracer(value)}
+    if arrays := [name for name, value in traced.items() if np.shape(value)]:
+        raise InputError(f"{arrays[0]} must be one number. A step that changes is a function of t")
     with jax.core.eval_context(), without_rounding(False):
         known = settings | {name: _typical(name, settings_of(rule).get(name)) for name in traced}
         has = {"target": mdp.target is not None, "theta0": mdp.theta0 is not None}
@@ -68,8 +70,9 @@ def expected(
     own = {name: numbers[name] for name in cell.bound.program.own_numbers if has_tracer(settings[name])}
     schedules = decays | schedules
 
-    def run(key: Array) -> Array:
-        return _one_run(rules.rebound(cell, mdp, gamma, own), cell, sampler, numbers, wanted, schedules, key)
+    def run(key: Array, tilts: Tilts | None) -> tuple[Array, Array]:
+        chosen = sampler or TracedSampler(cell.bound.program, cell.settings["sampling"], tilts)
+        return _one_run(rules.rebound(cell, mdp, gamma, own), chosen, numbers, wanted, schedules, key)
 
     if affine is not None:
         dynamics, start = rules.on_mdp(affine.dynamics, rules.rebound(cell, mdp, gamma, own), numbers)
@@ -80,14 +83,20 @@ def expected(
             'pass sampling="mean"'
         )
     if one_path:
-        return run(jax.random.key(0)), False
-    seeds = SAMPLES // expectation.count_ticks(cell.bound, wanted.horizon)
-    return estimate(run, min(max(seeds, FEWEST_SEEDS), MOST_SEEDS)), True
+        return run(jax.random.key(0), None)[0], False
+    ticks = expectation.count_ticks(cell.bound, wanted.horizon)
+    draws = 2 * ticks * (mdp.available.size if cell.settings["sampling"] == "synchronous" else 1)
+    return estimate(run, min(max(SAMPLES // ticks, FEWEST_SEEDS), MOST_SEEDS), draws), True
 
 
 def _without_schedules(rule: Rule, settings: Values) -> tuple[Values, dict[str, Callable]]:
     """Set apart the steps that are functions of t. They may depend on x, so a traced step of 1 stands for each."""
     schedules = {name: settings[name] for name in STEPS if callable(settings.get(name))}
+    for name, schedule in schedules.items():
+        with jax.ensure_compile_time_eval():
+            first = schedule(jnp.zeros(()))
+        if not has_tracer(first) and not np.isfinite(first).all():
+            raise InputError(f"the function given as {name} must be finite from t = 0 on")
     powers = {name: 0.0 for name in without_powers(rule, settings, list(schedules)) if name in settings_of(rule)}
     return settings | powers | dict.fromkeys(schedules, 1.0), schedules
 
@@ -103,7 +112,7 @@ def _degree(error: Callable, cell: Cell) -> float:
 
     view = jax.eval_shape(output, cell.bound, cell.numbers)
     if getattr(jax.eval_shape(error, view), "shape", None) != ():
-        raise InputError("an error that is a function must return one number")
+        raise Unsupported("x.expected takes the mean of one number. For an array, call it once for each entry")
     traced = trace(error, view)
     return max(degrees(traced, dict.fromkeys(jax.tree.leaves(traced.arguments), 1))[traced.results], 1)
 
@@ -187,20 +196,18 @@ def _numbers(cell: Cell, settings: Values) -> Numbers:
 
 
 def _one_run(
-    bound: BoundRule, cell: Cell, mean: Any, numbers: Numbers, wanted: Wanted, schedules: Schedules, key: Array
-) -> Array:
-    """`mean` is the stand-in's `ExactMean`, if the run draws no samples."""
-    task, zero = bound.task(numbers), jnp.zeros((), int)
+    bound: BoundRule, sampler: Any, numbers: Numbers, wanted: Wanted, schedules: Schedules, key: Array
+) -> tuple[Array, Array]:
+    """Return a run's error and its weight. `sampler` is the stand-in's `ExactMean`, if the run draws no samples."""
+    task, zero, draws = bound.task(numbers), jnp.zeros((), int), isinstance(sampler, TracedSampler)
     params = bound.first_params(numbers, fold_in(key, 0))
-    drawing = TracedSampler(bound.program, cell.settings["sampling"])
 
     def noise(tick: Array) -> Any:
-        return None if mean else jax.random.uniform(fold_in(fold_in(key, 1), tick + 1), drawing.noise_shape(task))
+        return jax.random.uniform(fold_in(fold_in(key, 1), tick + 1), sampler.noise_shape(task)) if draws else None
 
-    if mean and mean.outcomes:
-        mean = replace(mean, outcomes=rules.with_rewards(mean.outcomes, task.mdp))
-    position = (mean or drawing).first(task, params, key, noise(zero - 1))
-    first = State(
-        params, position, zero, jax.random.key_data(key), zero, numbers, bound.first_optimizers(numbers, params)
-    )
-    return expectation.error_of_run(bound, mean or drawing, first, wanted, schedules, noise)
+    if not draws and sampler.outcomes:
+        sampler = replace(sampler, outcomes=rules.with_rewards(sampler.outcomes, task.mdp))
+    position, optimizers = sampler.first(task, params, key, noise(zero - 1)), bound.first_optimizers(numbers, params)
+    first = State(params, position, zero, jax.random.key_data(key), zero, numbers, optimizers)
+    error, last = expectation.error_of_run(bound, sampler, first, wanted, schedules, noise)
+    return error, last.position.weight() if draws else jnp.ones(())

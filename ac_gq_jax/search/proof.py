@@ -106,12 +106,16 @@ def _fraction(value: float) -> fmpq:
 
 
 def written(number: Real) -> str:
-    """Return a fraction in full, if it is short, and any other number to seven digits after a ≈."""
+    """Return a fraction in full, if it is short, and any other number to seven digits: after a ≈, or with its ±."""
     near = nearest_float(number)
     if isinstance(number, float):
         return {np.inf: "∞", -np.inf: "−∞"}.get(near, "undefined")
     if not scalars.is_fraction(number):
-        return "unknown" if scalars.is_unknown(number) else f"≈{0 if number.contains(0) else near:.7g}"
+        if scalars.is_unknown(number):
+            return "unknown"
+        if (radius := float(number.rad())) > 1e-7 * max(abs(near), 1e-7):
+            return f"{near:.7g} ± {radius:.2g}"
+        return f"≈{0 if number.contains(0) else near:.7g}"
     if number.height_bits() > LONGEST_WRITTEN:
         return f"≈{near:.7g}"
     decimal = f"{near:.15g}"

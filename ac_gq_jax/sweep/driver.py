@@ -35,12 +35,11 @@ class Site(NamedTuple):
 
 def run_jobs(jobs: Sequence[Job], checkpoints: Checkpoints, title: str) -> Iterator[Arrays]:
     """Yield, for each job, what `measure` returns: by run and stop, or by run for the outcome."""
-    distinct = [job.distinct() for job in jobs]
-    finished, done = _run_bundles([job for job, _ in distinct], checkpoints, title), dict[Job, Arrays]()
-    for job, places in distinct:
+    finished, done = _run_bundles(jobs, checkpoints, title), dict[Job, Arrays]()
+    for job in jobs:
         while job not in done:
             done |= next(finished)
-        yield {name: values[places] for name, values in done.pop(job).items()}
+        yield done.pop(job)
     next(finished, None)  # which closes the bar
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import NDArray
 
-from ac_gq_jax.core.bound_rule import BoundRule, random_leaves
+from ac_gq_jax.core.bound_rule import BoundRule
 from ac_gq_jax.core.cells import Cell
 from ac_gq_jax.core.engine import Engine, Snapshot
 from ac_gq_jax.core.general_settings import MAX_HORIZON
@@ -25,6 +25,7 @@ from ac_gq_jax.sweep import programs, shortcuts
 from ac_gq_jax.sweep.core_engine import CoreEngine
 from ac_gq_jax.sweep.lanes import MAX_ENTRIES
 from ac_gq_jax.sweep.record_schedule import strata
+from ac_gq_jax.sweep.shared_path import shared_path
 
 WORKING_COPIES = 4  # of a state, while a program runs
 
@@ -40,7 +41,6 @@ class Job:
         referee: the rule in float64, which solves the errors.
         cells, lanes, names: each run's cell, its numbers, and its (--seed, index).
         stops: the ticks at which to measure. The last is the horizon's.
-        alike: whether nothing is random, so that all the seeds of a cell give one run.
         platform: where it runs.
         parts: the jobs that it was merged from. `engine`, `core` and `referee` are then the first one's.
     """
@@ -53,19 +53,11 @@ class Job:
     lanes: Numbers
     names: NDArray
     stops: NDArray
-    alike: bool = False
     platform: str = "cpu"
     parts: tuple["Job", ...] = ()
 
     def plain(self) -> "Job":
         return replace(self, engine=self.core, tuned=False)
-
-    def distinct(self) -> tuple["Job", NDArray]:
-        """Return the job of the runs that differ, and each run's place among those."""
-        if not self.alike:
-            return self, np.arange(len(self.names))
-        _, first, places = np.unique(self.cells, return_index=True, return_inverse=True)
-        return replace(self, **jax.tree.map(lambda leaf: leaf[first], _by_run(self))), places
 
     @cached_property
     def tables(self) -> Engine | programs.Engines:
@@ -105,13 +97,10 @@ def merged(jobs: Sequence[Job]) -> Job:
     if len(jobs) == 1:
         return jobs[0]
     places = {id(job.engine): place for place, job in enumerate(_one_for_each_engine(jobs))}
-    named = [replace(job, names=np.insert(job.names, 2, places[id(job.engine)], axis=1)) for job in jobs]
-    runs = jax.tree.map(lambda *parts: np.concatenate(parts), *map(_by_run, named))
-    return replace(jobs[0], **runs, stops=np.unique(np.concatenate([job.stops for job in jobs])), parts=tuple(jobs))
-
-
-def _by_run(job: Job) -> dict[str, Any]:
-    return {"cells": job.cells, "lanes": job.lanes, "names": job.names}
+    by_run = [(job.cells, job.lanes, np.insert(job.names, 2, places[id(job.engine)], axis=1)) for job in jobs]
+    cells, lanes, names = jax.tree.map(lambda *parts: np.concatenate(parts), *by_run)
+    stops = np.unique(np.concatenate([job.stops for job in jobs]))
+    return replace(jobs[0], cells=cells, lanes=lanes, names=names, stops=stops, parts=tuple(jobs))
 
 
 def _one_for_each_engine(jobs: Sequence[Job]) -> list[Job]:
@@ -143,26 +132,20 @@ def make_jobs(cells: Sequence[Cell], first_seeds: Sequence[int]) -> list[Job]:
             raise InputError(f"A run may draw {MAX_HORIZON:.0e} samples. Lower --horizons or the batch sizes.")
         lanes = {name: np.array([cells[i].numbers[name] for i in members]) for name in cell.numbers}
         names = np.column_stack([np.full(len(seeds), settings["seed"]), seeds]).astype(np.uint32)
+        fastest, core = engines[id(bound)]
         job = Job(
-            *engines[id(bound)],
+            shared_path(core, cast(cell.numbers, settings["dtype"]), len(set(seeds))) or fastest,
+            core,
             tuned=True,
             referee=shortcuts.referee(bound),
             cells=members,
             lanes=cast(lanes, settings["dtype"]),
             names=names,
             stops=stops.astype(np.int64),
-            alike=_draws_nothing(cell),
         )
         # Checking a faster program would repeat the rule's prints and other effects.
         jobs.append(job if bound.program.token is None else job.plain())
     return jobs
-
-
-def _draws_nothing(cell: Cell) -> bool:
-    """Go by the rule's operations. One that calls back to Python may draw there."""
-    if cell.settings["sampling"] != "mean" or cell.bound.program.token is not None:
-        return False
-    return not any(random_leaves(cell.bound, cell.numbers))
 
 
 def schedule(cell: Cell) -> tuple[NDArray, NDArray]:

@@ -1,6 +1,7 @@
 """Exact errors of many snapshots, in float64 on the host, in batches of one fixed shape."""
 
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from ac_gq_jax.core.bound_rule import BoundRule
 from ac_gq_jax.core.rule import Numbers
-from ac_gq_jax.jax_tools.jaxprs import largest_array, solve_work
+from ac_gq_jax.jax_tools.jaxprs import largest_array, reads, solve_work, trace
 from ac_gq_jax.jax_tools.pytrees import by_shapes, cast
 from ac_gq_jax.jax_tools.runtime import BATCHED_WORK, cpu_options
 from ac_gq_jax.sweep.devices import host
@@ -36,6 +37,23 @@ def measure(referee: BoundRule, lanes: Numbers, views: Any, *, final: bool = Fal
         for kind, group in joined.items()
         for name, values in group.items()
     }
+
+
+def measure_groups(referee: BoundRule, lanes: Numbers, views: Any, group: int) -> dict[str, NDArray]:
+    """Like `measure`, for runs in groups of one cell. A group that agrees in all that is read is solved once."""
+    if group > 1:
+        one = jax.tree.map(lambda leaf: leaf[0], (_visible(referee, lanes), jax.tree.map(lambda leaf: leaf[0], views)))
+        read = compress(jax.tree.leaves(views), _leaves_read(referee, *cast(one, np.float64)))
+        if all(np.array_equal(leaf, np.repeat(leaf[::group], group, 0), equal_nan=True) for leaf in read):
+            measured = measure(referee, *jax.tree.map(lambda leaf: leaf[::group], (lanes, views)))
+            return {name: np.repeat(values, group, 0) for name, values in measured.items()}
+    return measure(referee, lanes, views)
+
+
+@by_shapes
+def _leaves_read(referee: BoundRule, numbers: Numbers, view: Any) -> list[bool]:
+    traced = trace(_record, referee, numbers, view)
+    return [reads(traced, traced.results, leaf) for leaf in jax.tree.leaves(traced.arguments[2])]
 
 
 def measured_shapes(referee: BoundRule, lanes: Numbers, view: Any) -> dict[str, dict[str, Any]]:

@@ -38,14 +38,13 @@ def choose_platform(sweeps: Sequence[Sequence[Job]], asked: str) -> str:
         return asked if asked != "auto" else "cpu"
 
     def nanoseconds(platform: str) -> float:
-        distinct = (placed([job.distinct()[0] for job in sweep], platform) for sweep in sweeps)
-        return sum(_nanoseconds(together) for sweep in distinct for together in groups(sweep))
+        return sum(_nanoseconds(together) for sweep in sweeps for together in groups(placed(sweep, platform)))
 
     return min(("cpu", accelerator), key=nanoseconds)
 
 
 def placed(jobs: Sequence[Job], platform: str) -> list[Job]:
-    """Return the jobs for a platform. Only a CPU gains from having the runs on the last axis."""
+    """Return the jobs for a platform. The core's faster forms are made for a CPU, whose time grows with the runs."""
     if platform == "cpu":
         return list(jobs)
     engines = [job.core if isinstance(job.engine, CoreEngine) else job.engine for job in jobs]
@@ -91,9 +90,10 @@ def bundles(jobs: Sequence[Job]) -> list[Job]:
 
 def mesh_for(job: Job) -> Mesh:
     """Return no more devices than there are runs, and no more than the host has memory for a run on each."""
-    needed = _host_bytes(job) + tree_bytes(job.tables)
+    needed = job.engine.group() * _host_bytes(job) + tree_bytes(job.tables)
     require_memory(needed, "One run of this sweep")
-    return devices.devices_for(job.platform, min(len(job.names), max(devices.least(free_memory()[0] // needed), 1)))
+    fit = max(devices.least(free_memory()[0] // needed), 1)
+    return devices.devices_for(job.platform, min(len(job.names) // job.engine.group(), fit))
 
 
 def batch_size(job: Job, mesh: Mesh) -> int:
@@ -101,7 +101,8 @@ def batch_size(job: Job, mesh: Mesh) -> int:
     share, tables = math.ceil(len(job.names) / mesh.size), tree_bytes(job.tables)
     fit = (devices.least(free_memory()[0] // len(mesh.local_devices)) - tables) // _host_bytes(job)
     if job.platform == "cpu":
-        costs = {lanes: cost for lanes, cost in job.engine.cpu_batches().items() if lanes == 1 or lanes <= fit}
+        most = max(fit, job.engine.group())
+        costs = {lanes: cost for lanes, cost in job.engine.cpu_batches().items() if lanes <= most}
         return min(costs, key=lambda lanes: math.ceil(share / lanes) * lanes * costs[lanes]) * mesh.size
     device, each = mesh.local_devices[0], job.run_bytes()
     if (room := (device.memory_stats() or {}).get("bytes_limit", 2**32) // 2 - tables) < each:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ac_gq_jax.core.engine import Snapshot
 from ac_gq_jax.sweep import devices
 from ac_gq_jax.sweep.jobs import Job
-from ac_gq_jax.sweep.measure import measure
+from ac_gq_jax.sweep.measure import measure, measure_groups
 from ac_gq_jax.sweep.rounding import nudged, set_apart
 
 MEASURED_TOGETHER = 16  # calls, so that the referee's batches are full
@@ -40,7 +40,7 @@ class Recorder:
     def arrays(self) -> Arrays:
         """Return all that has been measured: by run and stop, or by run for the outcome."""
         if self.waiting:
-            self.measured.append(measure(self.referee, self.lanes, _join(self.waiting)))
+            self.measured.append(measure_groups(self.referee, self.lanes, _join(self.waiting), self.job.engine.group()))
         self.measured, self.waiting = [_join(self.measured)] if self.measured else [], []
         return self.measured[0] if self.measured else {}
 

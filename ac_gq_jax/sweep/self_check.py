@@ -40,7 +40,9 @@ _outcomes: dict[str, bool] = {}
 
 def agrees_with_core(job: Job, mesh: Mesh, size: int, trusted: set[tuple]) -> bool:
     """Say whether a job's fast program may run. `trusted` holds those that have passed in this sweep."""
-    if (program := (*(id(one.engine) for one in job.parts or [job]), mesh, size, *job.lanes)) in trusted:
+    if (
+        program := (*(id(one.core) for one in job.parts or [job]), job.engine.group(), mesh, size, *job.lanes)
+    ) in trusted:
         return True
     job = _from_busiest_run(job)
     lanes, names = job.batch(0, size)

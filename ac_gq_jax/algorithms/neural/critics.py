@@ -61,7 +61,7 @@ def count_weights(task: Task, width: Any) -> Any:
         return jax.grad(q_value, argnums=1)(drawn, drawn.initial, 0, 0)
 
     try:
-        return optax.tree.size(jax.eval_shape(first_weights, jax.random.key(0)))
+        return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(first_weights, jax.random.key(0))))
     except InputError:
         raise
     except Exception as error:

@@ -18,6 +18,7 @@ from ac_gq_jax.mdp.precision import without_rounding
 from ac_gq_jax.search.arithmetic import scalars
 from ac_gq_jax.search.arithmetic.arrays import each, is_real
 from ac_gq_jax.search.program import quick_jit
+from ac_gq_jax.search.traced_sampler import Tilts
 
 FRESH_SEEDS, STANDARD_ERRORS = 4096, 6
 ROUNDING = 1e-9  # relative, of what a run in floats is given
@@ -26,16 +27,22 @@ ESTIMATE = Primitive("estimate")
 ESTIMATE.def_abstract_eval(lambda *_, jaxpr: ShapedArray((), np.float64))
 
 
-def estimate(run: Callable[[Array], Array], seeds: int) -> Array:
-    """Return the mean of a function of a key. In floats its keys are always the same, so a search can climb it."""
+def estimate(run: Callable[[Array, Tilts | None], tuple[Array, Array]], seeds: int, draws: int) -> Array:
+    """Return the mean of a run, which gives its value and its weight, and makes about so many `draws`.
 
-    def runs(key: Array, count: int) -> Array:
-        return jax.vmap(run)(jax.random.split(key, count))
-
+    In floats its keys are always the same, so a search can climb it. A search is then drawn to outcomes that are too
+    rare for those keys, so in a proof half of the runs are tilted towards them.
+    """
     if not without_rounding.value:
-        return runs(jax.random.key(0), seeds).mean()
+        return jax.vmap(run, (0, None))(jax.random.split(jax.random.key(0), seeds), None)[0].mean()
+    tilts = np.array([0, 0, 0, 0, *np.geomspace(1 / (draws + 1), 1, 4)])
+
+    def fresh_runs(key: Array) -> tuple[Array, Array]:
+        every = Tilts(jnp.asarray(tilts), jnp.asarray(np.resize(tilts, FRESH_SEEDS)))
+        return jax.vmap(run, (0, Tilts(None, 0)))(jax.random.split(key, FRESH_SEEDS), every)  # type: ignore[arg-type]
+
     with without_rounding(False):
-        closed = jax.make_jaxpr(partial(runs, count=FRESH_SEEDS))(jax.random.key(0))
+        closed = jax.make_jaxpr(fresh_runs)(jax.random.key(0))
     return ESTIMATE.bind(*closed.consts, jaxpr=closed.jaxpr)
 
 
@@ -60,8 +67,11 @@ class Estimator:
     def __call__(self, operands: list[Any]) -> NDArray:
         self._calls += 1
         given = [each(_as_float, one).astype(float) if is_real(one) else one for one in operands]
-        [values] = jax.device_get(self._runs(given, jax.random.key(self._calls)))
+        values, weights = jax.device_get(self._runs(given, jax.random.key(self._calls)))
         with np.errstate(all="ignore"):
+            # The weights have the mean 1, so this keeps the mean, and their own spread adds little to the doubt.
+            centre = np.average(values, weights=weights)
+            values = centre + weights * (values - centre)
             share = STANDARD_ERRORS / np.sqrt(len(values))
             doubt = share * values.std() + share**2 * np.abs(values).max()  # the second is for runs too rare to be seen
         return np.array(arb(values.mean(), doubt) if 0 < doubt < np.inf else arb.nan(), object)
