@@ -12,7 +12,8 @@ from jaxtyping import Array
 from numpy.typing import NDArray
 
 from ac_gq_jax.actor_critic.critic import ACTIVATIONS, Critic, Layers, make_critic
-from ac_gq_jax.algorithms.neural.products import inner, products, put_row
+from ac_gq_jax.algorithms.neural.fast_tanh import tanh
+from ac_gq_jax.algorithms.neural.products import after, inner, products, put_row, sum_of_squares
 from ac_gq_jax.jax_tools.projection import reaches_sphere, shrinkage
 from ac_gq_jax.jax_tools.pytrees import STATIC, when
 
@@ -84,7 +85,7 @@ class NetworkState(NamedTuple):
 
 
 class LayerPass(NamedTuple):
-    """One layer of a forward pass, as the backward pass needs it."""
+    """One layer of a forward pass, as the backward pass needs it. `slope` is √m·σ′."""
 
     input: Array
     slope: Array
@@ -122,7 +123,7 @@ class NetworkCritic:
     def evaluate(self, state: NetworkState, pairs: tuple[Array, ...]) -> tuple[list[Array], list[LayerPass]]:
         """Return each pair's Q, and the first pair's traces."""
         xs, passes, scale = [self.values[pair] for pair in pairs], [], jax.lax.rsqrt(state.critic.width)
-        activation = ACTIVATIONS[self.activation]
+        activation = tanh if self.activation == "tanh" else ACTIVATIONS[self.activation]
         for layer, matrix in enumerate(state.weights):
             if layer:
                 zs = products(xs, matrix)
@@ -132,7 +133,7 @@ class NetworkCritic:
                 inputs, outputs = state.pending[layer - 1]
                 zs = [z + (inputs @ x) @ outputs for x, z in zip(xs, zs, strict=True)]
             _, slope = jax.jvp(activation, (zs[0],), (jnp.ones_like(zs[0]),))
-            passes.append(LayerPass(xs[0], slope * scale))
+            passes.append(LayerPass(xs[0], slope * jnp.sqrt(state.critic.width)))
             xs = [activation(z) * scale for z in zs]
         return [inner(x, state.critic.head) for x in xs], passes
 
@@ -143,10 +144,12 @@ class NetworkCritic:
         weights, pending = list(state.weights), list(state.pending)
         back, length_sq, slot = push * state.critic.head, jnp.zeros_like(push), tick % DELAYED_STEPS
         for layer in reversed(range(self.depth)):
-            x, change = cache[layer].input, back * cache[layer].slope
+            # XLA computes a quotient once, where it would compute a product again for each row that reads it.
+            x, change = cache[layer].input, back * cache[layer].slope / state.critic.width
             length_sq += inner(x, x) * inner(change, change)
             if layer:
                 back = weights[layer] @ change
+                x = x if pending else after(x, back[0])
             if layer and pending:
                 inputs, outputs = pending[layer - 1]
                 back += (outputs @ change) @ inputs
@@ -222,7 +225,7 @@ def projected(state: NetworkState, radius: Array) -> NetworkState:
 
 def _project(state: NetworkState, radius: Array) -> NetworkState:
     offset = optax.tree.sub(state.weights, state.critic.initial)
-    distance_sq = jnp.asarray(sum(jnp.sum(jnp.sum(jnp.atleast_1d(one**2), 0)) for one in jax.tree.leaves(offset)))
+    distance_sq = sum_of_squares(offset)
     scale = shrinkage(distance_sq, radius)
     weights = jax.tree.map(
         lambda w, w0: jnp.where(scale < 1, w0 + scale * (w - w0), w), state.weights, state.critic.initial

@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from ac_gq_jax.actor_critic.critic import Critic, Layers, make_flax_critic, q_table, q_value
 from ac_gq_jax.algorithms.neural.fast_critics import NetworkState, projected
-from ac_gq_jax.algorithms.neural.products import inner
+from ac_gq_jax.algorithms.neural.products import after, sum_of_squares
 from ac_gq_jax.core.parsers import Function
 from ac_gq_jax.jax_tools.projection import reaches_sphere
 from ac_gq_jax.jax_tools.pytrees import STATIC
@@ -18,7 +18,7 @@ from ac_gq_jax.jax_tools.pytrees import STATIC
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class ModuleCritic:
-    """As in `NetworkCritic`, the distance from w₀ is bounded, and computed only when the bound passes the radius.
+    """The plain step, but for a projection that leaves the loop of steps only when it acts.
 
     Attributes:
         terminal: the terminal states, or None if there are none.
@@ -52,9 +52,12 @@ class ModuleCritic:
         self, state: NetworkState, pair: Array, gradient: Layers, push: Array, radius: Array, tick: Array
     ) -> NetworkState:
         """Return the state after w ← w + push·∇Q(pair). `settle` projects it."""
-        length_sq = sum(inner(leaf.reshape(-1), leaf.reshape(-1)) for leaf in jax.tree.leaves(gradient))
-        weights, bound = optax.tree.add_scale(state.weights, push, gradient), state.bound + abs(push) * length_sq**0.5
-        return NetworkState(state.critic, weights, (), bound, reaches_sphere(bound**2, radius), jnp.bool_(False))
+        for leaf in jax.tree.leaves(gradient):  # the backward pass reads the weights too
+            push = after(push, leaf.reshape(-1)[:1].sum())
+        weights = optax.tree.add_scale(state.weights, push, gradient)
+        distance_sq = sum_of_squares(optax.tree.sub(weights, state.critic.initial))
+        due = reaches_sphere(distance_sq, radius)
+        return NetworkState(state.critic, weights, (), jnp.sqrt(distance_sq), due, on_sphere=jnp.bool_(False))
 
     def is_due(self, state: NetworkState) -> Array:
         return state.due

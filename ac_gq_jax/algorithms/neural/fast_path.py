@@ -15,7 +15,7 @@ from ac_gq_jax.actor_critic.updates import update_actor
 from ac_gq_jax.algorithms.neural.critics import count_weights
 from ac_gq_jax.algorithms.neural.fast_critics import KernelCritic, ball_radius, make_network_critic
 from ac_gq_jax.algorithms.neural.fast_modules import ModuleCritic
-from ac_gq_jax.algorithms.neural.products import put_row
+from ac_gq_jax.algorithms.neural.products import after, put_row
 from ac_gq_jax.algorithms.neural.sampler import ActorSampler, Laws, Position, split_key
 from ac_gq_jax.core.bound_rule import BoundRule
 from ac_gq_jax.core.engine import Engine, Snapshot
@@ -86,7 +86,7 @@ class ActorCritic(Engine):
 
         def td_step(critic: Any, current: Any) -> tuple[Any, Array]:
             (q, following, visited), cache = critic.evaluate(current, pairs)
-            push = numbers["beta"] * (sample.reward + self.gamma * following - q)
+            push = after(numbers["beta"] * (sample.reward + self.gamma * following - q), visited)
             return critic.learn(current, pairs[0], cache, push, _radius(numbers), tick), visited
 
         critic, q = td_step(self.critic, state.critic)

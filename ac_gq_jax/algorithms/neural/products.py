@@ -1,5 +1,7 @@
 """Small products and row updates, in the forms that XLA runs fastest inside a fused loop."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -37,10 +39,22 @@ def _tiled_product(thin: Array, matrix: Array) -> Array:
     left = thin.reshape(len(thin), bands, TILE_ROWS)
     right = matrix.reshape(bands, TILE_ROWS, tiles, 1, TILE_COLUMNS)
 
-    def add_band(band: Array, total: Array) -> Array:
+    def add_band(count: Array, total: Array) -> Array:
+        band = bands - 1 - count  # the backward pass goes the other way, so each starts on rows that are still cached
         factors = jax.lax.dynamic_index_in_dim(left, band, 1, keepdims=False)
         rows = jax.lax.dynamic_index_in_dim(right, band, 0, keepdims=False)
         return sum((factors[:, k, None] * rows[k] for k in range(TILE_ROWS)), total)
 
     total = jnp.zeros((tiles, len(thin), TILE_COLUMNS), thin.dtype)
     return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(bands), add_band, total).swapaxes(0, 1).reshape(thin.shape)
+
+
+def after(value: Array, earlier: Array) -> Array:
+    """Return a value that waits for another. XLA copies an array unless its update is known to follow every read."""
+    return value + 0 * earlier
+
+
+def sum_of_squares(tree: Any) -> Array:
+    """Return a pytree's squared norm. XLA would add up each row across a vector register, so a product adds the rows."""
+    squares = [jnp.atleast_2d(leaf).reshape(-1, leaf.shape[-1] if leaf.ndim else 1) ** 2 for leaf in jax.tree.leaves(tree)]
+    return jnp.asarray(sum((jnp.ones(len(one), one.dtype) @ one).sum() for one in squares))
