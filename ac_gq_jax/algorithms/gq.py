@@ -31,9 +31,8 @@ def prepare(task: Task) -> Problem:
     if not is_traced(task):
         require_full_rank(phi[..., ~unused], task.law, "so C is singular (Assumption 1)")
     covariance, *moments = stationary_moments(task.mdp, task.law, phi)
-    return Problem(
-        phi, task.mdp.available, task.gamma, 0 * task.gamma, covariance + np.eye(len(unused)) * unused, *moments
-    )
+    available = task.mdp.available if is_traced(task) or not task.mdp.available.all() else None
+    return Problem(phi, available, task.gamma, 0 * task.gamma, covariance + np.eye(len(unused)) * unused, *moments)
 
 
 def unpack(task: Task, params: Params) -> tuple[Problem, Weights]:

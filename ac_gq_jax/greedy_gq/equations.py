@@ -23,7 +23,7 @@ class Problem(NamedTuple):
     """What Greedy-GQ is asked to solve. Build it with `make_problem`. Means are under the behaviour's law μ."""
 
     features: Float[Array, "states actions features"]
-    available: Bool[Array, "states actions"]
+    available: Bool[Array, "states actions"] | None  # None spares each step a look-up, if every action is
     gamma: Array
     sigma: Array
     covariance: Float[Array, "features features"]  # C = E[φφᵀ]
@@ -76,7 +76,9 @@ def _soft_weights(problem: Problem, theta: Vector, state: ArrayLike) -> tuple[Ar
     """Return each action's θᵀφ, and its weight exp(σθᵀφ) up to a common factor."""
     chex.assert_shape(theta, problem.features.shape[-1:])
     q = _dot(problem.features[state], theta)
-    logits = jnp.where(problem.available[state], problem.sigma * q, -jnp.inf)
+    logits = problem.sigma * q
+    if problem.available is not None:
+        logits = jnp.where(problem.available[state], logits, -jnp.inf)
     return q, jnp.exp(logits - logits.max())
 
 

@@ -73,7 +73,7 @@ class ActorCritic(Engine):
         shadow = self.shadow and self.shadow.start_from(self.critic.table(critic))
         laws = self.sampler.solve_laws(policy(actor, theta))
         softmax = jax.vmap(masked_softmax)(theta, actor.available) if self.actor_width is None else None
-        return State(critic, shadow, theta, softmax, laws, self.sampler.first(None, None, key, None), jnp.int64(0))
+        return State(critic, shadow, theta, softmax, laws, self.sampler.first_position(key), jnp.int64(0))
 
     def noise(self, step_key: Array, block: Array) -> Array:
         return self.sampler.noise(step_key, block)

@@ -12,7 +12,7 @@ from ac_gq_jax.actor_critic.actor import policy
 from ac_gq_jax.algorithms.neural.products import put_row
 from ac_gq_jax.core.rule import Params, Task
 from ac_gq_jax.core.sampling import BLOCK, Law, PolicyTable, Sampler, Source
-from ac_gq_jax.jax_tools.pytrees import STATIC, cast
+from ac_gq_jax.jax_tools.pytrees import STATIC, cast, when
 from ac_gq_jax.jax_tools.streams import fold_in, random_uniforms
 from ac_gq_jax.mdp.episodes import stay_at_ends
 from ac_gq_jax.mdp.exact import occupancy, stationary_law
@@ -32,6 +32,7 @@ from ac_gq_jax.mdp.sampling.transitions import Transition, choose, sample_index
 
 # Keeping the occupancy costs S² a step. Past this many states the paper's own rollout is cheaper.
 ROLLOUT_FROM_STATES = 33
+RESIDUAL_ULPS = 16  # a solve leaves a few
 
 
 class Keys(NamedTuple):
@@ -60,6 +61,14 @@ class Laws(NamedTuple):
     policy: Array
     occupancy: Array | None
     stationary: Array | None
+
+
+class Followed(NamedTuple):
+    """A position, with the laws of the last draw and the state whose policy the actor was then to change."""
+
+    position: Position
+    laws: Laws | None
+    visited: Array
 
 
 def actor_discount(gamma: Array) -> Array:
@@ -103,24 +112,33 @@ class ActorSampler(Sampler):
     def noise(self, key: Array, block: Array) -> Array:
         return random_uniforms(fold_in(key, block), (BLOCK, 6 if self.iid or self.restarts else 5))
 
-    def first(self, task: Any, params: Any, key: Array, noise: Any) -> Position:
+    def first(self, task: Task, params: Params, key: Array, noise: Any) -> Followed:
+        # A small residual does not show that a stationary law is near, and a rollout needs no law.
+        shapes = None if self.iid or self.rolls_out else jax.eval_shape(self.solve_laws, task.law)
+        unsolved = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+        return Followed(self.first_position(key), unsolved, jnp.int32(0))
+
+    def first_position(self, key: Array) -> Position:
         keys = split_key(key)
         faulty = None if self.own_policy is None else jnp.bool_(False)
         return Position(sample_index(keys.position, self.first_law), jax.random.key_data(keys.rollout), faulty)
 
-    def draw(self, task: Task, params: Params, position: Position, noise: Array) -> tuple[Observation, Position]:
+    def draw(self, task: Task, params: Params, position: Followed, noise: Array) -> tuple[Observation, Followed]:
         table = (self.own_policy or _actors_policy)(task, params)
-        if position.faulty is not None:
-            position = position._replace(faulty=position.faulty | jnp.isnan(table).any())
-        return self.observe(self.solve_laws(table), position, noise, task.tick.number)
+        table, (here, earlier, visited) = jax.lax.stop_gradient((table, position))  # a draw has no derivative
+        if here.faulty is not None:
+            here = here._replace(faulty=here.faulty | jnp.isnan(table).any())
+        laws = self.solve_laws(table) if earlier is None else self.follow_laws(earlier, visited, table)
+        sample, there = self.observe(laws, here, noise, task.tick.number)
+        return sample, Followed(there, earlier and laws, sample.pair[0])
 
     def law(self, task: Task) -> "Observations":
         pairs: Any = np.nonzero(task.mdp.available)
         listed = list_samples(task.mdp, next_actions=True, markov=not self.iid, redraws=True)
         return Observations(listed, pairs, not self.iid, self.own_policy or _actors_policy)
 
-    def faulty(self, position: Position) -> Array | None:
-        return position.faulty
+    def faulty(self, position: Followed) -> Array | None:
+        return position.position.faulty
 
     def may_be_padded(self) -> bool:
         return True
@@ -135,6 +153,18 @@ class ActorSampler(Sampler):
         if self.fragile:
             return Laws(table, visits, stationary_rows(chain))
         return Laws(table, visits, stationary_inverse(chain, self.first_law) if self.iid else None)
+
+    def follow_laws(self, laws: Laws, state: Array, table: Array) -> Laws:
+        """Return the laws of a policy. Guess that it differs in one state alone, and solve anew unless that checks."""
+        guess = self.change_laws(laws, state, table[state])._replace(policy=table)
+        assert guess.occupancy is not None
+        visits = guess.occupancy[-1]
+        moving = visits * ~self.restarts.terminal if self.restarts else visits  # the rest stays where it is
+        flows = (moving[:, None] * table).reshape(-1) @ self.transition.reshape(table.size, -1) + (visits - moving)
+        residual = jnp.abs(self.first_law + self.gamma * flows - visits).sum()
+        solved = residual <= RESIDUAL_ULPS * jnp.finfo(visits.dtype).eps * visits.sum()
+        # A loop that left its table alone would be solved before it starts, whether or not it then runs.
+        return when(~solved, lambda now: (self.solve_laws(now[1]), 0 * now[1]), (guess, table))[0]
 
     def change_laws(self, laws: Laws, state: Array, row: Array) -> Laws:
         """Return the laws once one state's policy is `row`."""
