@@ -6,6 +6,7 @@ NAMES ?= papers
 FLAGS ?=
 TESTS ?=
 DEVICE ?= cpu
+BENCH ?= bench
 
 .PHONY: reproduce test test-slow test-lowest lint figures docs bench wheel-test install
 
@@ -41,8 +42,10 @@ docs: $(VENV)/.docs
 	$(BIN)/python docs/generate.py
 	$(BIN)/sphinx-build -q -W -c docs . site
 
+# ISA=avx2 keeps XLA, Numba and OpenBLAS to the vectors that most laptops have.
+avx2 := XLA_FLAGS=--xla_cpu_max_isa=AVX2 NUMBA_CPU_FEATURES=-avx512f OPENBLAS_CORETYPE=Haswell
 bench: $(VENV)/.bench
-	$(BIN)/python benchmarks/$(if $(filter accelerator,$(DEVICE)),accelerator,bench).py
+	$($(ISA)) $(BIN)/python benchmarks/$(if $(filter accelerator,$(DEVICE)),accelerator,$(BENCH)).py $(CASES)
 
 wheel-test: install
 	PYTHON=$(BIN)/python sh .ci/wheel

@@ -32,7 +32,9 @@ def check() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for rule, settings in CHECKS.items():
             here, there = Path(folder, f"{rule}.nc"), Path(folder, f"{rule}-cpu.nc")
-            ours = ac_gq_jax.run(rule, horizons=300, dtype="float32", out=here, **settings)
+            ours = ac_gq_jax.run(
+                rule, horizons=300, dtype="float32", device=jax.default_backend(), out=here, **settings
+            )
             command = [sys.executable, "-m", "ac_gq_jax", "run", rule, "--config", str(here), "--out", str(there)]
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | {"JAX_PLATFORMS": "cpu"})
             theirs = xr.load_dataset(there)
@@ -47,7 +49,7 @@ def check() -> None:
 def steps_a_second(rule: str, settings: dict[str, Any], horizon: int) -> float:
     def seconds(steps: int) -> float:
         began = time.perf_counter()
-        ac_gq_jax.run(rule, horizons=steps, records=1, dtype="float32", **settings)
+        ac_gq_jax.run(rule, horizons=steps, records=1, dtype="float32", device=jax.default_backend(), **settings)
         return time.perf_counter() - began
 
     short, long = np.min([[seconds(horizon // 5), seconds(horizon)] for _ in range(2)], 0)

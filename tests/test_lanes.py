@@ -146,6 +146,8 @@ EDGES = {
         lambda x, i, j: lax.dynamic_slice(x, [i, j], [1, 3]),
         [shared(GRID), shared(np.int32(1)), PLACES],
     ),
+    "long row": (lambda x, i: x[i], [shared(LONG.reshape(20, 3, 5)), by_run(range(-30, 30, 2), np.int32)]),
+    "long row of a pair": (lambda x, i: x[i, i - 2], [shared(LONG.reshape(5, 4, 15)), PLACES]),
     "product in float32": (lambda x, y: lax.dot(x, y * x.T), [shared(np.float32(GRID)), by_run([1, 2], np.float32)]),
     "constant table with infinity": (lambda x, i: x[i], [("constant", np.where(GRID == 4, np.inf, GRID)), PLACES]),
     "bitcast": (lambda x: lax.bitcast_convert_type(x, jnp.int64), [("state", np.eye(RUNS, 2, dtype=np.int32))]),

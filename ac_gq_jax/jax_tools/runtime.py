@@ -62,6 +62,14 @@ def cpu_options(*, brief: bool = False, long_arrays: bool = False) -> dict[str, 
     return options
 
 
+def has_avx512() -> bool:
+    """Say whether XLA has vectors of 512 bits here. It only chooses between two forms that give the same numbers."""
+    import numpy as np
+
+    found = str(np.show_config(mode="dicts")["SIMD Extensions"].get("found"))
+    return ("AVX512" in found or "X86_V4" in found) and "xla_cpu_max_isa=AVX2" not in os.environ.get("XLA_FLAGS", "")
+
+
 def default_options() -> dict[str, Any]:
     """Return the options that undo, for one CPU program, what `use_machine` and `compile_quickly` set for all."""
     options: dict[str, Any] = {NEWER_GENERATOR: True} if _has_older_generator() else {}

@@ -16,7 +16,10 @@ from jax.extend.core import Jaxpr, Primitive
 from jax.sharding import NamedSharding
 from jaxtyping import Array
 
+from ac_gq_jax.jax_tools.runtime import has_avx512
+
 FEW_ROWS, PICKED = 12, 512  # rows and entries of a table that is looked up by a product
+LONG_ROW = 12  # entries
 SMALL = 1024  # entries of a product or a table, up to which arithmetic on all of them beats a call or a scatter
 MAX_SIZE = 2**31 - 1  # entries of any input, so that a place in it fits every index type of DTYPES
 FLOATS = tuple(map(np.dtype, ("float32", "float64")))
@@ -74,8 +77,8 @@ def _is_ordinary(value: Value) -> bool:
 
 
 def _as_columns(table: Value) -> Array | None:
-    """A small table's rows come sooner from a product with one-hot columns than from a gather. It must be finite."""
-    if table.by_run or table.dtype not in (*FLOATS, np.dtype(bool)):
+    """With AVX-512, a product with one-hot columns finds a small table's rows soonest. The table must be finite."""
+    if not has_avx512() or table.by_run or table.dtype not in (*FLOATS, np.dtype(bool)):
         return None
     if len(table.shape) < 2 or table.shape[0] > FEW_ROWS or math.prod(table.shape) > PICKED:
         return None
@@ -94,11 +97,14 @@ def _look_up(inputs: list[Value], *, slice_sizes: tuple[int, ...]) -> Array | No
         return None
     if table.columns is not None and moving == [0] and slice_sizes[0] == 1:
         return _pick_rows(table.columns, starts[0].array).astype(table.dtype).reshape(*slice_sizes, -1)
+    is_row = moving == list(range(len(moving))) and all(slice_sizes[axis] == 1 for axis in moving)
     corner = sum(
         jnp.clip(starts[axis].widened(), 0, table.shape[axis] - slice_sizes[axis]).astype(jnp.uint32)
         * np.uint32(math.prod(table.shape[axis + 1 :]))
         for axis in moving
     )
+    if is_row and not table.by_run and math.prod(slice_sizes) >= LONG_ROW:
+        return _gather_rows(table, jnp.asarray(corner), slice_sizes)
     return _gather_entries(table, jnp.asarray(corner), slice_sizes)
 
 
@@ -108,8 +114,16 @@ def _pick_rows(columns: Array, index: Array) -> Array:
     return jnp.matmul(columns, chosen.astype(columns.dtype), precision="highest")
 
 
+def _gather_rows(table: Value, corner: Array, sizes: tuple[int, ...]) -> Array:
+    """A long row is copied whole, and so has one index to check."""
+    length = math.prod(sizes)
+    rows = jnp.reshape(table.array if table.flat is None else table.flat, (-1, length))
+    chosen = rows.at[corner // np.uint32(length)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return chosen.T.reshape(*sizes, -1)
+
+
 def _gather_entries(table: Value, corner: Array, sizes: tuple[int, ...]) -> Array:
-    """A gather of single entries is faster than a gather of rows and a transpose."""
+    """For a short slice, a gather of single entries is faster than a gather of rows and a transpose."""
     offsets = np.asarray(np.ravel_multi_index(tuple(np.indices(sizes)), table.shape), np.uint32)[..., None]
     if offsets.size > 1:  # this changes nothing, but XLA would otherwise compute the corner again for each entry
         corner = jnp.minimum(corner, math.prod(table.shape) + np.arange(2, dtype=np.uint32)[:, None]).min(0)

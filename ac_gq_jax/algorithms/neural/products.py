@@ -56,5 +56,7 @@ def after(value: Array, earlier: Array) -> Array:
 
 def sum_of_squares(tree: Any) -> Array:
     """Return a pytree's squared norm. XLA would add up each row across a vector register, so a product adds the rows."""
-    squares = [jnp.atleast_2d(leaf).reshape(-1, leaf.shape[-1] if leaf.ndim else 1) ** 2 for leaf in jax.tree.leaves(tree)]
+    squares = [
+        jnp.atleast_2d(leaf).reshape(-1, leaf.shape[-1] if leaf.ndim else 1) ** 2 for leaf in jax.tree.leaves(tree)
+    ]
     return jnp.asarray(sum((jnp.ones(len(one), one.dtype) @ one).sum() for one in squares))
