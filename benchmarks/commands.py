@@ -38,7 +38,9 @@ def cost(arguments: list[str], cores: int) -> Cost:
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w+") as log:
         began, command = time.monotonic(), [sys.executable, *arguments]
         pinned = ["taskset", "-c", ",".join(map(str, CORES[:cores])), *command]
-        process = subprocess.Popen(pinned, cwd=folder, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            pinned, cwd=folder, stdout=log, stderr=log, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+        )
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(Path(log.name).read_text())

@@ -53,6 +53,7 @@ def show(name: str, seeds: int, costs: Any) -> None:
 
 
 def main() -> None:
+    jax.config.update("jax_enable_compilation_cache", True)  # each run with a flax critic would compile again
     ac_gq_jax.use_machine()
     logging.getLogger("ac_gq_jax").setLevel(logging.ERROR)
     gq, ac = bench.GQ | {"mdp": bench.problem(10, 5)[0]}, bench.AC | {"mdp": bench.problem(10, 8)[0], "widths": 64}
@@ -65,11 +66,10 @@ def main() -> None:
         costs = step_costs(horizon, sweep(rule, seeds, settings), own_loop(rule, seeds, settings))
         show(f"a loop of {rule}, {seeds} seeds", seeds, costs)
     for depth in (1, 2):
-        both = (sweep("ac", 8, ac | one) for one in ({"depth": depth}, {"critic": partial(deep, depth=depth)}))
-        show(f"a flax critic, {depth}×64", 8, step_costs(300_000 // depth, *both))
-    for rule in ("gq", "td"):
-        both = (sweep(rule, seeds, gq | {"sampling": "mean"}) for seeds in (1, 40))
-        show(f"mean {rule}: 1 seed, and all of 40", 1, step_costs(2_000_000, *both))
+        both = (sweep("ac", 40, ac | one) for one in ({"depth": depth}, {"critic": partial(deep, depth=depth)}))
+        show(f"a flax critic, {depth}×64", 40, step_costs(400_000 // depth**2, *both))
+    both = (sweep("gq", seeds, gq | {"sampling": "mean"}) for seeds in (1, 40))
+    show("mean gq: 1 seed, and all of 40", 1, step_costs(2_000_000, *both))
 
 
 if __name__ == "__main__":

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+import ac_gq_jax
 from ac_gq_jax import Rate, fit_rates, second_half
 from ac_gq_jax.mdp import MDP, make_mdp, optimal_values
 from ac_gq_jax.report import span
@@ -29,6 +31,11 @@ AC_CHOICES = (
 def half_decades(first: float, last: float) -> tuple[int, ...]:
     """Return horizons from 10^first to 10^last, in steps of √10."""
     return tuple(round(10**power) for power in np.arange(first, last + 0.25, 0.5).tolist())
+
+
+def example(name: str) -> Path:
+    """Return a file of `examples`. A wheel has them inside the package, and a checkout beside it."""
+    return next(filter(Path.exists, (home / "examples" / name for home in Path(ac_gq_jax.__file__).parents[:2])))
 
 
 def pick(rates: Iterable[Rate], quantity: str | None = None, label: str = "", control: bool = False) -> list[Rate]:

@@ -6,7 +6,6 @@ if __name__ == "__main__":
     run_script(__file__)
 
 import runpy
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,8 @@ import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate
 from ac_gq_jax.report import COLOURS, Description, panels
 
-from ._common import Cases
+from ._common import Cases, example
 
-# A wheel has the examples inside the package, and a checkout beside it.
-PLACES = [home / "examples" / "published.py" for home in Path(ac_gq.__file__).parents[:2]]
 # name: (label, what is searched beside the defaults). At γ=0.5 the two horizons are long enough for the noise to show.
 STATEMENTS: dict[str, tuple[str, dict[str, Any]]] = {
     "td_averaged": ("Bhandari et al. 2(a): averaged TD", {}),
@@ -64,7 +61,7 @@ def _referee(bound: Any, sizes: dict[str, Any]) -> xr.Dataset:
 
 
 def run(profile: str) -> Cases:
-    bounds = runpy.run_path(str(next(filter(Path.exists, PLACES))))
+    bounds = runpy.run_path(str(example("published.py")))
     return {STATEMENTS[name][0]: _referee(bounds[name], STATEMENTS[name][1]) for name in PROFILES[profile]}
 
 

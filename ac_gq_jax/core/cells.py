@@ -156,8 +156,7 @@ def bind_cells(rule: Rule, code: str | None, given: list[Values], models: list[M
 
     So is one with a user's function among its settings.
     """
-    if any(isinstance(value, Function) for one in given for value in one.values()):
-        code = None
+    known = code and not any(isinstance(value, Function) for one in given for value in one.values())
     declared = declared_settings(rule)
     roles = {one.dimension or name: one.role for name, one in declared.items() if not one.general}
     dimensions = [one.dimension for one in (declared | variant_settings(rule)).values() if one.dimension]
@@ -178,11 +177,11 @@ def bind_cells(rule: Rule, code: str | None, given: list[Values], models: list[M
             task = task._replace(solved=prepare(rule, task._replace(settings=static | job | own)))
             bound = BoundRule(task, Program(rule, code or "", tuple(static.items()), tuple(own), stepping))
             if variant:
-                if not code:  # first as it was written, so that a mistake is reported in its own terms
+                if not known:  # first as it was written, so that a mistake is reported in its own terms
                     inspect(bound, numbers, settings["sampling"], programs)
                 program = replace(bound.program, rule=varied, static=tuple((static | variant).items()))
                 bound = BoundRule(_task(model, job | sizes)._replace(solved=task.solved), program)
-            bound = bound if code else inspect(bound, numbers, settings["sampling"], programs)
+            bound = bound if known else inspect(bound, numbers, settings["sampling"], programs)
             same = (model, bound.program, *job.values(), *sizes.values(), fingerprint(task.solved))
             prepared[key] = distinct.setdefault(same, bound)
         cells.append(Cell(unresolved, settings, model, prepared[key], numbers))

@@ -37,9 +37,9 @@ Traces = list[tuple[Jaxpr, str]]  # each function's trace, and the text of its p
 def inspect(bound: BoundRule, numbers: Numbers, sampling: str, known: dict[Any, Program]) -> BoundRule:
     """Return the rule, checked, and known by what its functions compute now and not by which objects they are.
 
-    `known` holds the programs that this sweep has already met.
+    `known` holds the programs that this sweep has already met. A built-in rule comes here with a user's function.
     """
-    leaves, structure = jax.tree.flatten(shapes_of(bound))
+    built_in, (leaves, structure) = bool(bound.program.code), jax.tree.flatten(shapes_of(bound))
     if (key := (structure, *leaves)) not in known:
         known[key] = _identified(bound, numbers, sampling)
     bound = replace(bound, program=known[key])
@@ -51,7 +51,7 @@ def inspect(bound: BoundRule, numbers: Numbers, sampling: str, known: dict[Any, 
             "ac_gq_jax.greedy_gq.project, which takes any."
         )
     _check_steppers(bound, numbers)
-    if bound.rule.mean:
+    if bound.rule.mean and not built_in:
         _check_mean(bound, numbers)
     return bound
 
