@@ -48,6 +48,11 @@ def falsify(made, printed):
     assert numbers_after("exponent:", printed) == pytest.approx([2], abs=0.05)
 
 
+def networks(made, printed):
+    first = made["result"]["delta_q_curve"].isel(record=0).mean("seed").values.ravel()
+    assert (np.array(numbers_after("Δ_Q at T, by width:", printed)) < first / 2).all()
+
+
 def own_mdp(made, printed):
     errors = made["result"]["grad_norm_sq"].mean("seed").values
     assert errors.min() > 0 and (np.diff(errors) < 0).all()
@@ -66,7 +71,7 @@ def tutorial(made, printed):
 
 # What each page says of its examples.
 PROMISES = {"README": readme, "core": core, "equations": equations, "falsify": falsify, "own-mdp": own_mdp}
-PROMISES |= {"tutorial": tutorial}
+PROMISES |= {"tutorial": tutorial, "networks": networks}
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import assert_close, assert_follows, first_job, untidy
+from support import assert_close, assert_follows, episodic, first_job, untidy
 
 import ac_gq_jax
 from ac_gq_jax import actor_critic as ac
@@ -14,6 +14,7 @@ from ac_gq_jax import greedy_gq as gq
 from ac_gq_jax import mdp as mdps
 from ac_gq_jax.actor_critic.approximation import worst_approximation_error
 from ac_gq_jax.algorithms.ac import RULE as AC
+from ac_gq_jax.algorithms.neural.fast_tanh import tanh
 from ac_gq_jax.algorithms.neural.sampler import split_key
 from ac_gq_jax.core.sampling import BLOCK
 from ac_gq_jax.core.step import SAMPLE_STREAM, START_STREAM, run_key
@@ -250,3 +251,26 @@ def test_epsilon_of_a_table(radius):
     targets = jnp.array([[1.0, 0, 0], [3, 3, 0], [0, 0, 2]])
     found = worst_approximation_error(lambda w: w, jnp.zeros(3), radius, targets, jnp.ones(3, bool))
     assert found == pytest.approx(max(3 - radius / np.sqrt(2), 0), abs=0.01)
+
+
+def test_the_lean_tanh_is_tanh_to_a_few_ulps():
+    x = np.concatenate([np.linspace(-12, 12, 20001), np.geomspace(1e-30, 1e30, 500), [np.inf, -np.inf, np.nan]])
+    value, slope = jax.jit(jax.vmap(jax.value_and_grad(tanh)))(x := x.astype(np.float32))
+    np.testing.assert_allclose(value, np.tanh(x, dtype=float), rtol=8 * np.finfo(np.float32).eps)
+    np.testing.assert_allclose(slope, 1 - np.tanh(x, dtype=float) ** 2, atol=2e-6)
+
+
+@pytest.mark.parametrize("mdp", [untidy(0), episodic(0)], ids=["continuing", "episodic"])
+def test_followed_laws_are_the_policys_whichever_rows_changed(mdp, x64, monkeypatch):
+    sampler, rng = (
+        jax.tree.map(jnp.asarray, first_job("ac", mdp=mdp, dtype="float64")[1].core.sampler),
+        np.random.default_rng(0),
+    )
+    first, other = (
+        weights / weights.sum(-1, keepdims=True) for weights in rng.random((2, *mdp.available.shape)) * mdp.available
+    )
+    one_row = jnp.asarray(first).at[2].set(other[2])
+    laws, expected = sampler.solve_laws(jnp.asarray(first)), [sampler.solve_laws(table) for table in (one_row, other)]
+    assert_close(sampler.follow_laws(laws, 2, jnp.asarray(other)), expected[1])
+    monkeypatch.setattr(type(sampler), "solve_laws", lambda self, table: jax.tree.map(jnp.zeros_like, laws))
+    assert_close(sampler.follow_laws(laws, 2, one_row), expected[0])  # so it was not solved anew

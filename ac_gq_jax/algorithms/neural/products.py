@@ -55,7 +55,7 @@ def after(value: Array, earlier: Array) -> Array:
 
 
 def sum_of_squares(tree: Any) -> Array:
-    """Return a pytree's squared norm. XLA would add up each row across a vector register, so a product adds the rows."""
+    """Return a pytree's squared norm. A product adds the rows, since XLA would first add up each, slowly."""
     squares = [
         jnp.atleast_2d(leaf).reshape(-1, leaf.shape[-1] if leaf.ndim else 1) ** 2 for leaf in jax.tree.leaves(tree)
     ]
