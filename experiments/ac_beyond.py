@@ -38,7 +38,7 @@ QUANTITIES = {
     "late_delta_q": "Δ_Q's second half, in T",
     "delta_v_curvature_gap": "Δ_V's curvature gap, in m",
     "delta_q_curvature_gap": "Δ_Q's curvature gap, in m",
-    "splitting_residual": "splitting residual, in m",
+    "splitting_residual": "the splitting residual, in m",
 }
 NEAR = -0.4  # a slope below this is near −½, or steeper
 FIXED = ("activation", "critic", "depth", "sampling", "width_gap", "splitting", "beta", "optimizer", "fast_optimizer")
@@ -94,22 +94,15 @@ def draw(cases: Cases, rates: list[Rate]) -> Figure:
     return figure
 
 
-def _reading(rate: Rate) -> str:
-    """Return what a slope's interval shows."""
-    if rate.high < NEAR:
-        return "keeps −½ or better"
-    if rate.low > 0:
-        return "grows"
-    if rate.low > NEAR:
-        return "falls more slowly" if rate.high < 0 else "may not fall"
-    return "is undecided"
-
-
-def _sorted_by_reading(rates: list[Rate]) -> str:
-    groups: dict[str, list[str]] = {}
-    for rate in rates:
-        groups.setdefault(_reading(rate), []).append(rate.label)
-    return "; ".join(f"{reading} under {' / '.join(labels)}" for reading, labels in groups.items())
+def _reading(rates: list[Rate]) -> str:
+    """Return which choices keep the slope, and what the others do."""
+    lost = [rate for rate in rates if not (rate.high < NEAR and rate.late < 0)]
+    if not lost:
+        return "every choice keeps −½ or better"
+    slopes = (
+        f"{one.label} has the slope {span([one.slope])}, and {span([one.late])} over the later points" for one in lost
+    )
+    return f"{'; '.join(slopes)}; the other choices keep −½ or better" if len(lost) < len(rates) else "; ".join(slopes)
 
 
 def describe(cases: Cases, rates: list[Rate]) -> Description:
@@ -127,11 +120,9 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         "whole mean the slope −½. In m they follow their exact mean updates. A curvature gap is a run's distance from "
         "one whose critic is linearised at the first weights, under the same optimiser. The splitting residual is "
         "between the weights and the first weights. A baseline leaves the mean update as it is, so it has no curve in "
-        f"m. A slope keeps −½ if its 95% interval lies below {span([NEAR], '.1f')}. {AC_CHOICES}",
-        seen=" ".join(
-            f"{words[0].upper()}{words[1:]}, {_sorted_by_reading(pick(rates, name))}."
-            for name, words in QUANTITIES.items()
-        ),
+        f"m. A slope keeps −½ if its 95% interval lies below {span([NEAR], '.1f')}, and its later points still fall. "
+        f"{AC_CHOICES}",
+        seen=" ".join(f"For {words}: {_reading(pick(rates, name))}." for name, words in QUANTITIES.items()),
         highlights=[
             {"choice": label} | {words: slope(name, label) for name, words in QUANTITIES.items()} for label in labels
         ],

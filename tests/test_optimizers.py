@@ -11,6 +11,7 @@ import xarray as xr
 from support import assert_close, recorded, untidy
 
 from ac_gq_jax import InputError, Rule, Setting, algorithms, bind, fit_rates, get_rule, predict, run, worst
+from ac_gq_jax.report.settings_used import settings_used
 
 MDP, T, ALPHA, BETA = untidy(0), 12, 0.2, 0.05
 STEPS = {"alpha": ALPHA, "beta": BETA, "alpha_power": 0, "beta_power": 0}
@@ -178,3 +179,8 @@ def test_a_bound_schedule_takes_no_other_step_and_worst_takes_neither():
         bind(TWO, alpha=jnp.cos).init(jax.random.key(0), alpha=0.5)
     with pytest.raises(InputError, match="shrinks plain steps"):
         worst(get_rule("td"), optimizer="adam")
+
+
+def test_a_caption_names_a_step_that_is_no_number():
+    sweeps = [{"algorithm": "ac", "alpha": ["in memory"], "alpha_power": [0.0], "beta": None, "beta_power": [0.5]}]
+    assert settings_used(sweeps) == "ac ran with α=a function of t; β=a function of the other settings."

@@ -20,6 +20,7 @@ AXES = {
     "late_delta_v": r"$\Delta_V$ over the second half",
     "late_delta_q": r"$\Delta_Q$ over the second half",
     "kernel_gap": "kernel gap (our diagnostic)",
+    "splitting_residual": "splitting residual",
 }
 # These are time averages, and their values at T under the prefix `final_`, or second halves under `late_`.
 ERRORS = {

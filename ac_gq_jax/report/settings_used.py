@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ac_gq_jax.core.parsers import IN_MEMORY
 from ac_gq_jax.core.settings import Values
 from ac_gq_jax.core.step_formulas import STEPS, step_formula
 
 SYMBOLS = {"gamma": "γ", "sigma": "σ", "theta0": "θ₀", "trace": "λ", "horizons": "T", "widths": "m"}
 OFF = (None, 0, "inf")  # 0 is False too
-USUAL = {"judge": "average", "episodic": True, "variant": "vanilla"}
+USUAL = {"judge": "average", "episodic": True, "variant": "vanilla", "optimizer": "sgd", "fast_optimizer": "sgd"}
 MOST = 4  # more numbers than this are given as a range
 
 
@@ -48,7 +49,9 @@ def changed_by(flags: Values) -> str:
 
 def _values(sweep: Values) -> Iterator[tuple[str, Any]]:
     for name, value in sweep.items():
-        if name in STEPS:
+        if name in STEPS and value in (None, [IN_MEMORY]):
+            yield STEPS[name], "a function of t" if value else "a function of the other settings"
+        elif name in STEPS:
             parts = (_as_list(sweep.get(f"{name}_{part}") or 0) for part in ("power", "decay"))
             yield from ((STEPS[name], step_formula(*one)) for one in itertools.product(_as_list(value), *parts))
         elif name == "reward_range":
