@@ -24,5 +24,6 @@ def update(task: Task, params: dict, sample: Any) -> dict:
     return AC.update(task, params, sample._replace(transition=move)) | {"target": target}
 
 
-TAU = {"tau": Setting(0.05, "the share of the critic that the target takes on at each step", low=0, high=1)}
-TARGET = replace(AC, start=start, update=update, memory=(*AC.memory, "target"), settings={**AC.settings, **TAU})
+OWN = {"tau": Setting(0.05, "the share of the critic that the target takes on at each step", low=0, high=1)}
+OWN["kernel_gap"] = Setting(False, fixed=True)  # its critic of infinite width would need a target too
+TARGET = replace(AC, start=start, update=update, memory=(*AC.memory, "target"), settings={**AC.settings, **OWN})

@@ -119,9 +119,8 @@ def test_the_pages_name_only_flags_that_exist():
     known = {flag(name) for rule in algorithms.built_in() for name in settings_of(algorithms.get_rule(rule))}
     for file in ("ac_gq_jax/cli.py", "ac_gq_jax/core/general_settings.py", *ROOT.glob("benchmarks/*.py")):
         known |= set(re.findall(r'"(--[a-z][\w-]*)"', (ROOT / file).read_text()))
-    known |= (
-        {"--help", "--states", "--actions", "--no-episodic"} | {"--kappa", "--lambda"} | {"--exclusive", "--mem"}
-    )  # examples'; Slurm's
+    known |= {"--help", "--states", "--actions", "--no-episodic"}
+    known |= {"--kappa", "--lambda", "--tau"} | {"--exclusive", "--mem"}  # examples'; Slurm's
     for page in PAGES:
         spans = re.findall(r"`[^`\n]+`|^ac-gq .*", page.read_text(), re.M)
         assert not set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*", " ".join(spans))) - known, page.name

@@ -1,6 +1,7 @@
 """Users' critics, and the two changes to `ac` that ship as examples."""
 
 from dataclasses import replace
+from functools import partial
 
 import flax.linen as nn
 import jax
@@ -16,6 +17,7 @@ from ac_gq_jax.actor_critic.kernel import first_kernel
 from ac_gq_jax.actor_critic.splitting import curvature_terms, residual_from_terms
 from ac_gq_jax.algorithms.neural.sampler import Observation
 from ac_gq_jax.core.rule import Sample
+from ac_gq_jax.mdp import make_mdp
 
 MDP, EXAMPLES = untidy(0), ROOT / "examples"
 SHORT = {"horizons": 30, "seeds": 2, "dtype": "float64", "beta": 1, "records": 4}
@@ -84,6 +86,19 @@ def test_a_twin_in_weights_equals_the_twin_that_is_a_table():
     for name in ("linear_delta_q", "linear_delta_v", "splitting_residual"):
         np.testing.assert_allclose(weights[name], table[name], 1e-7)
     assert {rate.claimed for rate in fit_rates(table)} == {None}
+
+
+@pytest.mark.slow
+def test_a_module_never_sees_a_pair_that_cannot_be_taken():
+    def normalised(width, least=0):
+        return nn.Sequential([nn.Dense(width, use_bias=False), lambda h: h / jnp.sqrt(h @ h + least), nn.Dense(1)])
+
+    ends = episodic(0)
+    mdp = make_mdp(ends.transition * (np.arange(12) != 0).reshape(6, 2, 1), ends.reward, terminal=ends.terminal)
+    settings = SHORT | {"mdp": mdp, "widths": 4, "epsilon": True, "sampling": "mean"}
+    bare, guarded = (run("neural-td", critic=one, **settings) for one in (normalised, partial(normalised, least=1e-30)))
+    for name in ("delta_q", "epsilon"):
+        np.testing.assert_allclose(bare[name], guarded[name], 1e-3, equal_nan=False)
 
 
 def test_the_residual_from_its_terms_is_the_splitting_residual(x64):

@@ -174,9 +174,37 @@ def test_what_would_be_wrong_is_refused(rule, settings, cause):
         bind(rule, **settings)
 
 
+def test_every_cell_and_every_step_is_checked(x64):
+    def injected(step):
+        return optax.inject_hyperparams(optax.sgd)(step)
+
+    def whole_sum(step):
+        return optax.GradientTransformation(lambda _: 0, lambda g, total, _: (g, total + optax.tree.norm(g)))
+
+    for settings, cause in (
+        ({"optimizer": injected, "alpha_decay": [0, 0.5]}, "first step size"),
+        ({"optimizer": whole_sum}, "Start it as 0.0"),
+        ({"alpha": lambda t: 1 - t / 50, "horizons": [10, 100]}, "at least 0"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            run(TWO, **settings)
+    with pytest.raises(InputError, match="first step size"):
+        bind(TWO, optimizer=injected).init(jax.random.key(0), alpha_decay=0.5)
+
+
+@pytest.mark.slow
+def test_a_stored_power_goes_with_its_step_and_an_unused_step_is_named(tmp_path):
+    settings = {"horizons": 100, "seeds": 1}
+    run(TWO, alpha=lambda t: 0.01, out=tmp_path / "scheduled.nc", **settings)
+    plain = run(TWO, config=tmp_path / "scheduled.nc", alpha=1, out=tmp_path / "plain.nc")
+    assert plain.attrs["step_sizes"].startswith("α = 1/√T")
+    again = run(TWO, config=tmp_path / "plain.nc", alpha=lambda t: 0.01, optimizer=lambda step: optax.sgd(0.1))
+    assert "plays no part" in again.attrs["notes"]
+
+
 def test_a_bound_schedule_takes_no_other_step_and_worst_takes_neither():
     with pytest.raises(InputError, match="given to `bind`"):
-        bind(TWO, alpha=jnp.cos).init(jax.random.key(0), alpha=0.5)
+        bind(TWO, alpha=lambda t: 0.1).init(jax.random.key(0), alpha=0.5)
     with pytest.raises(InputError, match="shrinks plain steps"):
         worst(get_rule("td"), optimizer="adam")
 

@@ -56,7 +56,7 @@ class Critic:
         width: m, as an array, so that it can be mapped over.
         apply: a flax module's, if the critic is one.
         constants: that module's variables that are no params.
-        terminal: the (S,) states at which that module's output is replaced by 0, if any.
+        live: the (S, A) pairs that the module is asked about, if not all.
         linearised: whether Q is replaced by its linearisation at w₀.
     """
 
@@ -67,7 +67,7 @@ class Critic:
     activation: str = field(default="tanh", metadata=STATIC)
     apply: Callable | None = field(default=None, metadata=STATIC)
     constants: Any = None
-    terminal: Array | None = None
+    live: Array | None = None
     linearised: bool = field(default=False, metadata=STATIC)
 
 
@@ -114,41 +114,50 @@ def make_linear_critic(inputs: ArrayLike) -> Critic:
     return Critic(inputs, (jnp.zeros_like(inputs[0, 0]),), None, jnp.ones((), inputs.dtype))
 
 
-def make_flax_critic(key: Array, inputs: ArrayLike, module: nn.Module, *, terminal: ArrayLike | None = None) -> Critic:
+def make_flax_critic(key: Array, inputs: ArrayLike, module: nn.Module, *, live: ArrayLike | None = None) -> Critic:
     """Draw a critic from a flax linen module that maps one pair's input to one number. Its params are the weights.
 
-    Q is 0 in the `terminal` states, whatever the module's biases are.
+    `live` masks the (S, A) pairs that can be taken. At any other, as in a terminal state, Q is 0.
     """
     inputs = jnp.asarray(inputs)
     chex.assert_rank(inputs, 3)
     if not isinstance(module, nn.Module):
         raise InputError(f"A critic must be a flax linen module, and is a {type(module).__name__}.")
-    output, variables = module.init_with_output(key, inputs[0, 0])
+    mask = None if live is None else jnp.asarray(live)
+    output, variables = module.init_with_output(key, _first_input(inputs, mask))
     if getattr(output, "size", None) != 1:
         raise InputError(f"A critic must return one number for one pair, and not {jax.tree.map(jnp.shape, output)}.")
     constants = jax.tree.map(partial(_floats_in, inputs.dtype), dict(variables))
     if not jax.tree.leaves(weights := constants.pop("params", None)):
         raise InputError("The critic's module has no params, so it cannot learn.")
-    terminal = None if terminal is None else jnp.asarray(terminal)
     # A module with a list among its fields has no hash, and a partial function has one.
-    apply = partial(module.apply)
-    return Critic(
-        inputs, weights, None, jnp.ones((), inputs.dtype), apply=apply, constants=constants, terminal=terminal
-    )
+    apply, width = partial(module.apply), jnp.ones((), inputs.dtype)
+    return Critic(inputs, weights, None, width, apply=apply, constants=constants, live=mask)
 
 
 def q_value(critic: Critic, weights: Layers, state: ArrayLike, action: ArrayLike) -> Array:
     """Return Q(s, a, w)."""
-    value = _output(critic, weights, critic.inputs[state, action])
-    return value if critic.terminal is None else jnp.where(critic.terminal[state], 0, value)
+    live = None if critic.live is None else critic.live[state, action]
+    return _where_live(critic, weights, critic.inputs[state, action], live)
 
 
 def q_table(critic: Critic, weights: Layers) -> Table:
     """Return Q(w) for every pair."""
     rows = critic.inputs.reshape(-1, critic.inputs.shape[-1])  # with three axes, the backward pass would transpose
-    values = _output(critic, weights, rows)
-    values = values.reshape(critic.inputs.shape[:-1] + values.shape[1:])  # a matrix as the head gives many outputs
-    return values if critic.terminal is None else jnp.where(critic.terminal[:, None], 0, values)
+    values = _where_live(critic, weights, rows, None if critic.live is None else critic.live.reshape(-1))
+    return values.reshape(critic.inputs.shape[:-1] + values.shape[1:])  # a matrix as the head gives many outputs
+
+
+def _where_live(critic: Critic, weights: Layers, x: Array, live: Array | None) -> Array:
+    """A module sees only live pairs' inputs. Another's may be 0, where its gradient may be NaN."""
+    if live is None:
+        return _output(critic, weights, x)
+    x = jnp.where(live[..., None], x, _first_input(critic.inputs, critic.live))
+    return jnp.where(live, _output(critic, weights, x), 0)
+
+
+def _first_input(inputs: Array, live: Array | None) -> Array:
+    return inputs.reshape(-1, inputs.shape[-1])[0 if live is None else live.argmax()]
 
 
 def _output(critic: Critic, weights: Layers, x: Array) -> Array:

@@ -1,6 +1,7 @@
 """A rule bound to one MDP and its settings: its functions, with defaults filled in and types made regular."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,7 +13,8 @@ from jaxtyping import Array
 
 from ac_gq_jax.core.rule import Diagnostics, Numbers, Params, Rule, Sample, Task
 from ac_gq_jax.core.step_formulas import STEPS
-from ac_gq_jax.core.steppers import Stepper
+from ac_gq_jax.core.steppers import OPTIMIZER_OF, Stepper
+from ac_gq_jax.errors import InputError
 from ac_gq_jax.jax_tools.jaxprs import reads, trace
 from ac_gq_jax.jax_tools.projection import project, reaches_sphere, squared_norm
 from ac_gq_jax.jax_tools.pytrees import STATIC, by_shapes, where_changed
@@ -135,10 +137,20 @@ class BoundRule:
 
     def first_optimizers(self, numbers: Numbers, params: Params) -> dict[str, Any]:
         """Return each optimiser's first state."""
+        self.require_steps_reach(self.varying_steps(numbers), params)
         return {
             step: one.first_state(self.step_size(step, numbers, self.floats(0)), self.timescale(step, params))
             for step, one in self.optimizers.items()
         }
+
+    def require_steps_reach(self, varying: Collection[str], params: Params) -> None:
+        """Refuse an optimiser that keeps its first step size in its state, if that step changes with t."""
+        for step, one in self.optimizers.items():
+            if step in varying and one.reads_step(self.timescale(step, params))[0]:
+                raise InputError(
+                    f"The {OPTIMIZER_OF[step]} keeps its first step size in its state, as under "
+                    f"optax.inject_hyperparams, so {step} cannot change with t. Leave that wrapper out."
+                )
 
     def project(self, task: Task, params: Params, radius: Any) -> Params:
         """Return the params in their ball."""

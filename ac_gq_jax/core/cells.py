@@ -11,7 +11,7 @@ import numpy as np
 
 from ac_gq_jax.core.bound_rule import BoundRule, Program
 from ac_gq_jax.core.general_settings import FALLBACKS, GENERAL_SETTINGS, MAX_RUNS, worded
-from ac_gq_jax.core.inspection import inspect
+from ac_gq_jax.core.inspection import check_schedules, inspect
 from ac_gq_jax.core.models import Model, label, make_models
 from ac_gq_jax.core.parsers import IN_MEMORY, Function
 from ac_gq_jax.core.preparing import prepare
@@ -184,6 +184,7 @@ def bind_cells(rule: Rule, code: str | None, given: list[Values], models: list[M
             bound = bound if known else inspect(bound, numbers, settings["sampling"], programs)
             same = (model, bound.program, *job.values(), *sizes.values(), fingerprint(task.solved))
             prepared[key] = distinct.setdefault(same, bound)
+        check_schedules(prepared[key], numbers)
         cells.append(Cell(unresolved, settings, model, prepared[key], numbers))
     return cells
 

@@ -1,7 +1,7 @@
 """A user's rule is traced before anything runs, one function at a time: to check it, and to know it by its traces."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -50,7 +50,6 @@ def inspect(bound: BoundRule, numbers: Numbers, sampling: str, known: dict[Any, 
             "The rule's project returns NaN at an infinite radius, which is the default. Give --radius, or use "
             "ac_gq_jax.greedy_gq.project, which takes any."
         )
-    _check_steppers(bound, numbers)
     if bound.rule.mean and not built_in:
         _check_mean(bound, numbers)
     return bound
@@ -183,21 +182,15 @@ def _optimised(name: str, bound: BoundRule, numbers: Numbers, first: Params, now
     return state, bound.optimizers[name].optimise(numbers[name], weights, along, state)
 
 
-def _check_steppers(bound: BoundRule, numbers: Numbers) -> None:
-    for name, stepper in bound.program.steppers:
-        if stepper.schedule and not 0 <= (size := float(bound.step_size(name, numbers, jnp.zeros(())))) < math.inf:
-            raise InputError(f"The function given as {name} must be finite and at least 0 from t = 0 on, not {size}.")
-    check_steps_reach(bound, numbers, bound.varying_steps(numbers))
-
-
-def check_steps_reach(bound: BoundRule, numbers: Numbers, varying: Iterable[str]) -> None:
-    """Refuse an optimiser that keeps its first step size in its state, if that step changes with t."""
-    for name in bound.optimizers.keys() & varying:
-        traced = trace(BoundRule.first_optimizers, bound, numbers, bound.param_shapes(numbers))
-        if reads(traced, traced.results[name], traced.arguments[1][name]):
+def check_schedules(bound: BoundRule, numbers: Numbers) -> None:
+    """Try each step that is a function of t at some times up to the horizon."""
+    for name in (name for name, stepper in bound.program.steppers if stepper.schedule):
+        times = np.geomspace(1, numbers["horizon"], 64).round() - 1
+        sizes = np.asarray(jax.vmap(partial(bound.step_size, name, numbers))(times))
+        if (bad := ~((sizes >= 0) & np.isfinite(sizes))).any():
             raise InputError(
-                f"The {OPTIMIZER_OF[name]} keeps its first step size in its state, as under optax.inject_hyperparams, "
-                f"so {name} cannot change with t. Give it a constant step, and put the schedule inside the optimiser."
+                f"The function given as {name} must be finite and at least 0 from t = 0 on, and is {sizes[bad][0]:.3g} "
+                f"at t = {times[bad][0]:,.0f}."
             )
 
 

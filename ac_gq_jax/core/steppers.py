@@ -13,6 +13,7 @@ from ac_gq_jax.core.parsers import Function, word_or_function
 from ac_gq_jax.core.rule import Params, Rule
 from ac_gq_jax.core.settings import Setting, Values, flag
 from ac_gq_jax.errors import InputError
+from ac_gq_jax.jax_tools.jaxprs import reads, trace
 
 OPTIMIZERS = {"adam": optax.adam, "adagrad": optax.adagrad, "rmsprop": optax.rmsprop}
 OPTIMIZER_OF = {"alpha": "optimizer", "beta": "fast_optimizer"}
@@ -34,14 +35,31 @@ class Stepper(NamedTuple):
         transformation = self._transformation(size)
         kinds = jax.eval_shape(transformation.init, weights)
         changes, later = transformation.update(optax.tree.scale(-1, direction), _restored(state, kinds), weights)
-        later = jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), state, _stored(later))
+        later = jax.tree.map(_in_type_of, state, _stored(later))
         return optax.apply_updates(weights, changes), later  # type: ignore[return-value]
+
+    def reads_step(self, weights: Params) -> tuple[bool, bool]:
+        """Say whether the optimiser's first state depends on the step size, and whether its first step does."""
+
+        def first_step(size: Array, weights: Params) -> tuple[Any, Params]:
+            state = self.first_state(size, weights)
+            return state, self.optimise(size, weights, weights, state)[0]
+
+        traced = trace(first_step, jax.ShapeDtypeStruct((), jnp.result_type(float)), weights)
+        (state, moved), size = traced.results, traced.arguments[0]
+        return reads(traced, state, size), reads(traced, moved, size)
 
     def _transformation(self, size: Array) -> optax.GradientTransformation:
         make: Any = self.optimizer.call if isinstance(self.optimizer, Function) else OPTIMIZERS[str(self.optimizer)]
         if not hasattr(made := make(size), "init") or not hasattr(made, "update"):
             raise InputError(f"An optimizer must return an Optax transformation, and not a {type(made).__name__}.")
         return made
+
+
+def _in_type_of(old: Array, new: Array) -> Array:
+    if jnp.issubdtype(new.dtype, jnp.floating) and not jnp.issubdtype(old.dtype, jnp.floating):
+        raise InputError(f"An optimizer's state starts as {old.dtype} and becomes {new.dtype}. Start it as 0.0, not 0.")
+    return new.astype(old.dtype)
 
 
 def _is_key(leaf: Any) -> bool:

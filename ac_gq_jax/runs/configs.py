@@ -13,6 +13,7 @@ from ac_gq_jax.core.general_settings import GENERAL_SETTINGS
 from ac_gq_jax.core.models import Stored
 from ac_gq_jax.core.parsers import IN_MEMORY
 from ac_gq_jax.core.settings import Values, flag, parse_settings
+from ac_gq_jax.core.step_formulas import STEPS
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.mdp.io.sources import is_built_in
 from ac_gq_jax.store import results
@@ -44,6 +45,9 @@ def read_config(path: Path, case: str | None, algorithm: str, given: Values) -> 
     for name, value in settings.items():
         if value in (IN_MEMORY, [IN_MEMORY]) and name not in ("mdp", "features") and given.get(name) is None:
             raise InputError(f"{path} was run with a function as {flag(name)}, which it does not hold. Give it again.")
+    for step in STEPS:
+        if settings.get(step) == [IN_MEMORY] or callable(given.get(step)):  # a function of t has neither
+            settings = {name: one for name, one in settings.items() if name not in (f"{step}_power", f"{step}_decay")}
     labels = result["mdp"].values.tolist() if "mdp" in result.dims else [settings["mdp"]]
     if given_features := settings.get("features") == IN_MEMORY:
         settings["features"] = None

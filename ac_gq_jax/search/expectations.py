@@ -14,7 +14,6 @@ from jaxtyping import Array
 from ac_gq_jax.algorithms import find_rule
 from ac_gq_jax.core.bound_rule import BoundRule
 from ac_gq_jax.core.cells import Cell, run_numbers, settings_of
-from ac_gq_jax.core.inspection import check_steps_reach
 from ac_gq_jax.core.rule import Numbers, Params, Rule, Task
 from ac_gq_jax.core.sampler_choice import make_sampler
 from ac_gq_jax.core.settings import Setting, Values, Watched
@@ -58,7 +57,7 @@ def expected(
     if callable(error):
         wanted = wanted._replace(measure=error, degree=_degree(error, cell))
     with jax.core.eval_context(), without_rounding(False):
-        check_steps_reach(cell.bound, cell.numbers, schedules)
+        cell.bound.require_steps_reach(schedules, cell.bound.param_shapes(cell.numbers))
         affine, sampler = None, None
         with suppress(NotPredictable):
             affine = None if cell.bound.rule.sampler else expectation.as_affine(cell, wanted)

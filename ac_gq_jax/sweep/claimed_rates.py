@@ -68,12 +68,21 @@ def claimed_rates(plan: Plan, errors: list[str]) -> dict[str, tuple[xr.DataArray
 def unheeded_steps(plan: Plan) -> list[str]:
     """Return a note if the steps are not those for which the rule's claim was made."""
     if plan.cells[0].bound.program.steppers:
-        lost = plan.rule.rate is not None and plan.general["claimed"] is None
-        return ["The rule's claim is for plain steps, so these get no verdict. Pass --claimed for one."] if lost else []
+        return _other_steps(plan)
     changed = [flag(name) for name in plan.changed if name.endswith(("_power", "_decay")) and name in plan.general]
     fixed = plan.rule.rate is not None and not callable(plan.rule.rate) and plan.general["claimed"] is None
     remedy = "Make `rate` a function of the settings, or pass --claimed."
     return [f"The rule's rate takes no account of {', '.join(changed)}. {remedy}"] if changed and fixed else []
+
+
+def _other_steps(plan: Plan) -> list[str]:
+    bound, notes = plan.cells[0].bound, []
+    if plan.rule.rate is not None and plan.general["claimed"] is None:
+        notes.append("The rule's claim is for plain steps, so these get no verdict. Pass --claimed for one.")
+    for step, one in bound.optimizers.items():
+        if not one.reads_step(bound.timescale(step, bound.param_shapes(plan.cells[0].numbers)))[1]:
+            notes.append(f"The optimiser does not use the step that it is given, so {flag(step)} plays no part.")
+    return notes
 
 
 def _exponent(role: str, given: Any) -> float:

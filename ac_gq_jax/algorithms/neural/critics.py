@@ -28,6 +28,7 @@ from ac_gq_jax.core.settings import Values
 from ac_gq_jax.errors import InputError, explain
 from ac_gq_jax.jax_tools.projection import is_unbounded, shrinkage, squared_norm
 from ac_gq_jax.mdp.exact import Table, q_values
+from ac_gq_jax.mdp.targets import live_pairs
 
 MAX_KERNEL_PAIRS = 5000
 MAX_WEIGHTS = 2**28
@@ -115,7 +116,7 @@ def _draw(task: Task, key: Array) -> Critic | None:
         return make_linear_critic(task.features)
     if isinstance(settings["critic"], Function):
         module = settings["critic"].call(settings["size"])
-        return make_flax_critic(key, task.features, module, terminal=task.mdp.terminal)
+        return make_flax_critic(key, task.features, module, live=live_pairs(task.mdp))
     shape = {name: settings[name] for name in ("width", "depth", "activation", "scaling")}
     size = settings["size"] or settings["drawn"]
     return make_critic(key, task.features, max_width=size, **shape) if size else None

@@ -21,25 +21,25 @@ class ModuleCritic:
     """The plain step, but for a projection that leaves the loop of steps only when it acts.
 
     Attributes:
-        terminal: the terminal states, or None if there are none.
+        live: the pairs that can be taken, or None if all can.
         make: takes a width to the module.
         weights: how many it has.
     """
 
     inputs: Array
-    terminal: Array | None
+    live: Array | None
     make: Function = field(metadata=STATIC)
     width: int = field(metadata=STATIC)
     weights: int = field(metadata=STATIC)
     linearised: bool = field(metadata=STATIC)
 
     def start(self, key: Array, width: Array) -> NetworkState:
-        critic = make_flax_critic(key, self.inputs, self.make.call(self.width))
+        critic = make_flax_critic(key, self.inputs, self.make.call(self.width), live=self.live)
         drawn, no = replace(critic, inputs=None, apply=None), jnp.bool_(False)  # type: ignore[arg-type]
         return NetworkState(drawn, critic.initial, (), jnp.zeros((), self.inputs.dtype), no, no)
 
     def whole(self, state: NetworkState) -> tuple[Critic, Layers]:
-        shared = {"inputs": self.inputs, "terminal": self.terminal, "linearised": self.linearised}
+        shared = {"inputs": self.inputs, "live": self.live, "linearised": self.linearised}
         return replace(state.critic, apply=self.make.call(self.width).apply, **shared), state.weights
 
     def evaluate(self, state: NetworkState, pairs: tuple[Array, ...]) -> tuple[list[Array], Layers]:

@@ -24,6 +24,7 @@ from ac_gq_jax.core.rule import Numbers
 from ac_gq_jax.core.step import START_STREAM
 from ac_gq_jax.jax_tools.pytrees import STATIC
 from ac_gq_jax.jax_tools.streams import fold_in
+from ac_gq_jax.mdp.targets import live_pairs
 
 
 class State(NamedTuple):
@@ -151,11 +152,11 @@ def fast_path(bound: BoundRule, sampler: ActorSampler) -> ActorCritic:
     """Return the engine that stands for `ac.update`, its start, its projection and its sampler."""
     settings, kernel = bound.settings, bound.shared.solved.kernel
     shape = {name: settings[name] for name in ("depth", "size", "activation", "scaling")}
-    features, terminal, linearised = bound.shared.features, bound.shared.mdp.terminal, settings["twin"] == "linear"
+    features, live, linearised = bound.shared.features, live_pairs(bound.shared.mdp), settings["twin"] == "linear"
     if isinstance(settings["critic"], Function):
         weights = count_weights(bound.shared._replace(settings=settings), settings["size"])
-        ends = terminal if terminal.any() else None
-        critic: Any = ModuleCritic(features, ends, settings["critic"], settings["size"], weights, linearised)
+        mask = None if live.all() else live
+        critic: Any = ModuleCritic(features, mask, settings["critic"], settings["size"], weights, linearised)
     else:
         critic = kernel if settings["size"] is None else make_network_critic(features, **shape)
     origin = settings["drawn"] and make_network_critic(features, **shape | {"size": settings["drawn"]})

@@ -19,7 +19,7 @@ _network = (lambda values: values["critic"] == "network", "--critic network")
 _deep = (lambda values: values["critic"] != "linear", "--critic network, or a flax module")
 _finite = (lambda v: v["critic"] != "linear" and math.inf not in v["widths"], "a network and finite --widths")
 _printable = (
-    lambda v: _network[0](v) and _finite[0](v) and not (v["kernel_gap"] or v["width_gap"]),
+    lambda v: _network[0](v) and _finite[0](v) and not (v.get("kernel_gap") or v["width_gap"]),
     "--critic network and finite --widths, and no --kernel-gap or --width-gap: the printed critic's limit is Q = 0",
 )
 SETTINGS: dict[str, Any] = {
