@@ -117,9 +117,10 @@ def _draw(task: Task, key: Array) -> Critic | None:
     if isinstance(settings["critic"], Function):
         module = settings["critic"].call(settings["size"])
         return make_flax_critic(key, task.features, module, live=live_pairs(task.mdp))
+    if not (size := settings["size"] or settings["drawn"]):
+        return None
     shape = {name: settings[name] for name in ("width", "depth", "activation", "scaling")}
-    size = settings["size"] or settings["drawn"]
-    return make_critic(key, task.features, max_width=size, **shape) if size else None
+    return make_critic(key, task.features, max_width=size, **shape)
 
 
 def start(task: Task, key: Array) -> Params:
