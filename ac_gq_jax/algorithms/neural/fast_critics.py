@@ -153,7 +153,10 @@ class NetworkCritic:
             if layer and pending:
                 inputs, outputs = pending[layer - 1]
                 back += (outputs @ change) @ inputs
-                pending[layer - 1] = (put_row(inputs, slot, x), put_row(outputs, slot, change))
+                pending[layer - 1] = (
+                    put_row(inputs, slot, after(x, back[0])),
+                    put_row(outputs, slot, after(change, back[0])),
+                )
             elif layer or self.rows is None:
                 weights[layer] += jnp.outer(x, change)
             else:
