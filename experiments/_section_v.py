@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 import ac_gq_jax as ac_gq
 from ac_gq_jax import Rate
 from ac_gq_jax import greedy_gq as gq
-from ac_gq_jax.mdp import MDP, Transition, stationary_law
+from ac_gq_jax.mdp import Transition, stationary_law
 from ac_gq_jax.report import COLOURS, Description, label_curves, panels, plot_band, span
 
 from ._common import GQ_CHOICES, Cases, settings, stored_mdp
@@ -89,12 +89,12 @@ def _spread(case: xr.Dataset, omega: xr.DataArray, batch: int) -> dict[str, Any]
     given_state = (mdp.behaviour[..., None] * mdp.transition)[listed.state, listed.action, listed.next_state]
     chances, first = given_state * (listed.state == np.arange(mdp.states)[:, None]), mdp.start * ~mdp.terminal
     cumulative = np.cumsum(np.where(mdp.terminal[:, None], first @ chances / first.sum(), chances), -1)
-    for thetas, omegas in zip(case["theta_curve"].values, omega.values, strict=True):
-        with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
-            weights = gq.Weights(thetas[padded], omegas[padded])
-            law, directions, gradients = jax.device_get(
-                _tables(mdp, config["gamma"], config["sigma"][0], listed, weights)
-            )
+    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
+        problem = gq.make_problem(mdp, config["gamma"], sigma=config["sigma"][0])
+        law = np.asarray(stationary_law(mdp, mdp.behaviour)).sum(-1)
+        every = zip(case["theta_curve"].values[:, padded], omega.values[:, padded], strict=True)
+        tables = jax.device_get([_tables(problem, listed, gq.Weights(*weights)) for weights in every])
+    for directions, gradients in tables:
         states, shares = rng.choice(mdp.states, DRAWS, p=law), np.zeros((DRAWS, len(given_state)))
         for _ in range(batch):
             drawn = np.argmax(cumulative[states] > rng.random((DRAWS, 1)), -1)
@@ -107,12 +107,11 @@ def _spread(case: xr.Dataset, omega: xr.DataArray, batch: int) -> dict[str, Any]
 
 
 @jax.jit
-def _tables(mdp: MDP, gamma: float, sigma: float, listed: Transition, weights: gq.Weights) -> Any:
-    """Return the stationary law of states and, at each of the weights, every possible G and the true ∇J."""
-    problem = gq.make_problem(mdp, gamma, sigma=sigma)
+def _tables(problem: Any, listed: Transition, weights: gq.Weights) -> Any:
+    """Return, at each of the weights, every possible G and the true ∇J."""
     directions = jax.vmap(lambda point: jax.vmap(partial(gq.theta_direction, problem, point))(listed))(weights)
     gradients = jax.vmap(partial(gq.objective_gradient, problem))(weights.theta)
-    return stationary_law(mdp, mdp.behaviour).sum(-1), directions, gradients
+    return directions, gradients
 
 
 def judge(cases: Cases) -> list[Rate]:

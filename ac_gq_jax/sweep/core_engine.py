@@ -67,7 +67,7 @@ class CoreEngine(Engine):
 
     def cpu_batches(self) -> dict[int, float]:
         if self.sampler.solves():  # see BATCHED_WORK
-            small = not self.has_long_arrays() and 16 * self.bound.shared.mdp.states**3 <= BATCHED_WORK
+            small = self.entries <= 4 * LONG and 16 * self.bound.shared.mdp.states**3 <= BATCHED_WORK
             return {1: 1.0} | ({16: 0.4} if small else {})
         return {8: 1.0, 4: 1.25, 1: 1.75} | ({MIN_RUNS: 0.76, 32: 0.74, 40: 0.75} if self.runs_last else {20: 1.0})
 

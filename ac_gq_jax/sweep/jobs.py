@@ -21,7 +21,7 @@ from ac_gq_jax.core.sampling import Sampler
 from ac_gq_jax.core.step import run_key
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.jax_tools.pytrees import by_shapes, cast, tree_bytes
-from ac_gq_jax.sweep import programs, shortcuts
+from ac_gq_jax.sweep import devices, programs, shortcuts
 from ac_gq_jax.sweep.core_engine import CoreEngine
 from ac_gq_jax.sweep.lanes import MAX_ENTRIES
 from ac_gq_jax.sweep.record_schedule import strata
@@ -65,6 +65,10 @@ class Job:
         if len(engines := [part.engine for part in _one_for_each_engine(self.parts)]) < 2:
             return self.engine
         return programs.Engines(jax.tree.map(lambda *leaves: np.stack(leaves), *engines))
+
+    @cached_property
+    def referee_on_host(self) -> BoundRule:
+        return jax.device_put(self.referee, devices.host())
 
     def core_of(self, name: NDArray) -> CoreEngine:
         """Return the plain core of the run that has this name."""

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ac_gq_jax.core.engine import Snapshot
-from ac_gq_jax.sweep import devices
 from ac_gq_jax.sweep.jobs import Job
 from ac_gq_jax.sweep.measure import measure, measure_groups
 from ac_gq_jax.sweep.rounding import nudged, set_apart
@@ -22,7 +21,7 @@ class Recorder:
 
     def __init__(self, job: Job, first: int, rows: slice, saved: Arrays) -> None:
         self.job, self.rows, self.lanes = job, rows, job.batch(first, rows.stop - rows.start)[0]
-        self.referee = jax.device_put(job.referee, devices.host())
+        self.referee = job.referee_on_host
         self.measured: list[Any] = [saved] if saved else []
         self.waiting: list[Any] = []  # views
 
