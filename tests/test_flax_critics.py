@@ -108,7 +108,8 @@ def test_the_residual_from_its_terms_is_the_splitting_residual(x64):
     @jax.jit
     def both(critic):
         whole = ac.splitting_residual(MDP, MDP.behaviour, critic, weights, target=critic.initial, gamma=0.8)
-        return whole, residual_from_terms(MDP, MDP.behaviour, *curvature_terms(critic, weights), 0.8)
+        q, terms = ac.q_table(critic, weights), curvature_terms(critic, weights)
+        return whole, residual_from_terms(MDP, MDP.behaviour, q, terms, 0.8)
 
     whole, from_terms = both(critic)
     assert from_terms == pytest.approx(whole) and abs(whole) > 1e-5

@@ -52,12 +52,12 @@ def splitting_residual(
 
 
 def curvature_terms(critic: Critic, weights: Layers) -> tuple[Table, Table]:
-    """Return Q(w) − Q(w₀), and what ∇Q(w)(w − w₀) has over it. They give the residual at ŵ = w₀, for any policy."""
-    q, slope = jax.jvp(partial(q_table, critic), (weights,), (optax.tree.sub(weights, critic.initial),))
-    change = q - q_table(critic, critic.initial)
-    return change, slope - change
+    """Return Q(w₀) and ∇Q(w)(w − w₀). With Q(w), they give the residual at ŵ = w₀ for any policy."""
+    _, slope = jax.jvp(partial(q_table, critic), (weights,), (optax.tree.sub(weights, critic.initial),))
+    return q_table(critic, critic.initial), slope
 
 
-def residual_from_terms(mdp: MDP, policy: Table, change: Table, excess: Table, gamma: ArrayLike) -> Array:
+def residual_from_terms(mdp: MDP, policy: Table, q: Table, terms: tuple[Table, Table], gamma: ArrayLike) -> Array:
     """Return `splitting_residual` from `curvature_terms`, since N(f) = fᵀD(I − γP)f."""
-    return jnp.sum(mean_td_errors(mdp, policy, change, q_star=jnp.zeros_like(change), gamma=gamma) * excess)
+    first, slope = terms
+    return jnp.sum(mean_td_errors(mdp, policy, q, q_star=first, gamma=gamma) * (slope - (q - first)))

@@ -33,8 +33,8 @@ def kernel_gap(task: Task, view: Params) -> Array:
 
 
 def _splitting_residual(task: Task, view: Params) -> Array:
-    change, excess = view["curvature"]
-    return residual_from_terms(task.mdp, policy(task.solved.actor, view["theta"]), change, excess, task.gamma)
+    table = policy(task.solved.actor, view["theta"])
+    return residual_from_terms(task.mdp, table, view["q"].reshape(table.shape), view["curvature"], task.gamma)
 
 
 def _value(task: Task, view: Params) -> Array:
