@@ -1,7 +1,5 @@
 """How a rule's memory moves under a variant, in which one update takes several samples."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -10,7 +8,7 @@ from ac_gq_jax.core.bound_rule import like
 from ac_gq_jax.core.clock import Tick
 from ac_gq_jax.core.rule import Params, Rule, Sample, Task
 from ac_gq_jax.errors import InputError
-from ac_gq_jax.jax_tools.jaxprs import Trace, reads, trace
+from ac_gq_jax.jax_tools.jaxprs import Trace, following, trace
 
 
 def next_memory(rule: Rule, task: Task, params: Params, sample: Sample, completes: Array, in_order: bool) -> Params:
@@ -36,7 +34,7 @@ def next_memory(rule: Rule, task: Task, params: Params, sample: Sample, complete
 
 def _by_sample(traced: Trace, in_order: bool) -> set[int]:
     """Return the arrays that move with each sample. Where any does, so does a counter, which reads only itself."""
-    sampled, timed, weighted = (_following(traced, argument) for argument in traced.arguments[1:])
+    sampled, timed, weighted = (following(traced, traced.arguments[0], one) for one in traced.arguments[1:])
     per_update = (timed | weighted) - sampled
     counters = set(jax.tree.leaves(traced.arguments[0])) - sampled - per_update
     of_updates = set()
@@ -53,7 +51,7 @@ def _by_sample(traced: Trace, in_order: bool) -> set[int]:
                     "once a sample nor once an update. Count the samples in a memory entry, and read that for "
                     "task.step."
                 )
-            if old in counters and old != new and (readers := _following(traced, old)) & per_update:
+            if old in counters and old != new and (readers := following(traced, traced.arguments[0], old)) & per_update:
                 if readers & sampled:
                     raise InputError(
                         f"In a batch, the rule's memory {name!r} would have to count both samples and updates. Keep it "
@@ -61,12 +59,3 @@ def _by_sample(traced: Trace, in_order: bool) -> set[int]:
                     )
                 of_updates.add(old)
     return sampled | (counters - of_updates) if sampled else set()
-
-
-def _following(traced: Trace, argument: Any) -> set[int]:
-    """Return the arrays of memory whose later values depend on an argument, at any remove."""
-    arrays = list(zip(jax.tree.leaves(traced.arguments[0]), jax.tree.leaves(traced.results), strict=True))
-    found: set[int] = set()
-    while more := {old for old, new in arrays if old not in found and reads(traced, new, (argument, list(found)))}:
-        found |= more
-    return found

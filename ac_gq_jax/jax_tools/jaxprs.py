@@ -125,6 +125,15 @@ def reads(traced: Trace, results: Any, arguments: Any) -> bool:
     return not sources(traced.operations, results).isdisjoint(jax.tree.leaves(arguments))
 
 
+def following(traced: Trace, carried: Any, arguments: Any) -> set[int]:
+    """Of a step that returns its `carried` arguments anew, return those that come to depend on some arguments."""
+    arrays = list(zip(jax.tree.leaves(carried), jax.tree.leaves(traced.results), strict=True))
+    found: set[int] = set()
+    while more := {old for old, new in arrays if old not in found and reads(traced, new, (arguments, list(found)))}:
+        found |= more
+    return found
+
+
 def solve_work(jaxpr: Jaxpr) -> int:
     """Return the work of a program's largest call to LAPACK, counting a solve of size n as n³."""
 

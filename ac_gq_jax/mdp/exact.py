@@ -139,6 +139,10 @@ def advantage(mdp: MDP, policy: Table, gamma: ArrayLike) -> Table:
     return jnp.where(mdp.available, q - jnp.sum(policy * q, -1, keepdims=True), 0)
 
 
+def _restarted_chain(mdp: MDP, policy: Table) -> Float[Array, "states states"]:
+    return jnp.where(mdp.terminal[:, None], first_states(mdp), state_chain(mdp, policy))
+
+
 @in_float64
 def gain(mdp: MDP, policy: Table) -> Array:
     """Return a policy's long-run reward for each transition. Episodes follow one another, as in `stationary_law`.
@@ -149,7 +153,7 @@ def gain(mdp: MDP, policy: Table) -> Array:
     mean = jnp.sum(law * expected_reward(mdp))
     if not has_tracer(law):
         return mean
-    moves = jnp.where(mdp.terminal[:, None], first_states(mdp), state_chain(mdp, policy)) > 0
+    moves = _restarted_chain(mdp, policy) > 0
     leads_there = jax.lax.fori_loop(0, mdp.states, lambda _, so: so | (moves & so).any(-1), law.sum(-1) > 0)
     return jnp.where(leads_there.all(), mean, jnp.nan)
 
@@ -158,7 +162,7 @@ def gain(mdp: MDP, policy: Table) -> Array:
 def bias(mdp: MDP, policy: Table) -> Float[Array, " states"]:
     """Return the h that solves h = r − gain + Ph, and has the mean 0 under the stationary distribution."""
     excess = jnp.where(mdp.terminal, 0, jnp.sum(policy * expected_reward(mdp), -1) - gain(mdp, policy))
-    chain = jnp.where(mdp.terminal[:, None], first_states(mdp), state_chain(mdp, policy))
+    chain = _restarted_chain(mdp, policy)
     return jnp.linalg.solve(jnp.eye(mdp.states) - chain + stationary_law(mdp, policy).sum(-1), excess)
 
 

@@ -89,7 +89,7 @@ def expected(
 
 
 def _without_schedules(rule: Rule, settings: Values) -> tuple[Values, dict[str, Callable]]:
-    """Set apart the steps that are functions of t. They may depend on x, so a traced step of 1 stands for each."""
+    """Set apart the steps that are functions of t. They may depend on x, so the rule is bound with steps of 1."""
     schedules = {name: settings[name] for name in STEPS if callable(settings.get(name))}
     for name, schedule in schedules.items():
         with jax.ensure_compile_time_eval():

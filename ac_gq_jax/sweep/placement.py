@@ -34,8 +34,10 @@ def choose_platform(sweeps: Sequence[Sequence[Job]], asked: str) -> str:
         if asked == "tpu":
             raise InputError("A TPU has no float64. Pass --dtype float32, or leave out --device.")
         return "cpu"
-    if asked != "auto" or accelerator is None:
-        return asked if asked != "auto" else "cpu"
+    if asked != "auto":
+        return asked
+    if accelerator is None:
+        return "cpu"
 
     def nanoseconds(platform: str) -> float:
         return sum(_nanoseconds(together) for sweep in sweeps for together in groups(placed(sweep, platform)))

@@ -4,6 +4,7 @@ They may still differ in a part that the path does not read, such as the step wh
 """
 
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from ac_gq_jax.core.bound_rule import random_leaves
 from ac_gq_jax.core.engine import Engine
 from ac_gq_jax.core.means import ExactMean
 from ac_gq_jax.core.rule import Numbers
-from ac_gq_jax.jax_tools.jaxprs import reads, trace
+from ac_gq_jax.jax_tools.jaxprs import following, trace
 from ac_gq_jax.jax_tools.pytrees import STATIC, by_shapes
 from ac_gq_jax.sweep.core_engine import Carry, CoreEngine
 
@@ -60,15 +61,10 @@ def _random_arrays(core: CoreEngine, numbers: Numbers) -> tuple[bool, ...] | Non
     state = jax.eval_shape(CoreEngine.start, core, numbers, jax.random.key(0))
     traced = trace(CoreEngine.step, core, numbers, state, None, np.int64(0))
     before = traced.arguments[2]
-    random = {
-        before.key,
-        *(place for place, one in zip(*map(jax.tree.leaves, (before.params, drawn)), strict=True) if one),
-    }
-    arrays = list(zip(jax.tree.leaves(before), jax.tree.leaves(traced.results), strict=True))
-    while more := {old for old, new in arrays if old not in random and reads(traced, new, list(random))}:
-        random |= more
+    at_start = [before.key, *compress(jax.tree.leaves(before.params), jax.tree.leaves(drawn))]
+    random = following(traced, before, at_start).union(at_start)
     shares_path = random.isdisjoint(jax.tree.leaves(bound.stepped(before.params)))
-    return tuple(old in random for old, _ in arrays) if shares_path else None
+    return tuple(place in random for place in jax.tree.leaves(before)) if shares_path else None
 
 
 _steps = jax.custom_batching.custom_vmap(Engine.steps)
