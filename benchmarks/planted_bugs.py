@@ -1,11 +1,10 @@
-"""Count how often a built-in rule is `tight` once a bug has moved its limit, with and without the second half.
+"""Count how often a built-in rule is `tight` once a bug has moved its limit, and which check stops that.
 
     python benchmarks/planted_bugs.py
 
-It prints the table in docs/verdicts.md, and takes about two minutes.
+It prints the tables in docs/verdicts.md, and takes about four minutes.
 """
 
-from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -23,7 +22,10 @@ BUGS = (
     "the next state is the state itself",
     "the weights decay by 2% of a step",
 )
-HORIZONS = [1e3, 3e3, 1e4, 3e4, 1e5, 3e5]
+SIZES: dict[str, dict[str, Any]] = {
+    "default seeds and horizons": {},
+    "16 seeds, to T=3·10⁵": {"horizons": [1e3, 3e3, 1e4, 3e4, 1e5, 3e5], "seeds": 16},
+}
 # rule: the error that is judged, and the sweeps. A start far away hides a wrong limit best.
 SWEEPS: dict[str, tuple[str, list[dict[str, Any]]]] = {
     "td": ("distance_sq", [{"theta0": [1, 10, 100]}]),
@@ -54,11 +56,13 @@ class Fit(NamedTuple):
     Attributes:
         harm: the error over the second half of the longest runs, over that of the rule without the bug.
         alone: the verdict that the whole mean would get by itself.
+        with_half: the verdict once the second half is heeded, but not the bias.
     """
 
     bug: int
     harm: float
     alone: str | None
+    with_half: str | None
     verdict: str | None
 
 
@@ -68,28 +72,37 @@ def fits(name: str, **settings: Any) -> list[Fit]:
     right = ac_gq.fit_rates(result.sel(bug=0), f"late_{error}")
     for bug in range(len(BUGS)):
         runs = result.sel(bug=bug)
-        alone = ac_gq.fit_rates(runs.assign({f"late_{error}": runs[error]}), error)
-        each = zip(ac_gq.fit_rates(runs, f"late_{error}"), right, alone, ac_gq.fit_rates(runs, error), strict=True)
-        found += [Fit(bug, late.mean[-1] / good.mean[-1], one.verdict, both.verdict) for late, good, one, both in each]
+        no_residual = runs.drop_vars(f"late_{error}_residual")
+        alone = no_residual.assign({f"late_{error}": runs[error]})
+        checks = (ac_gq.fit_rates(one, error) for one in (alone, no_residual, runs))
+        for late, good, *rates in zip(ac_gq.fit_rates(runs, f"late_{error}"), right, *checks, strict=True):
+            found.append(Fit(bug, late.mean[-1] / good.mean[-1], *(rate.verdict for rate in rates)))
     return found
+
+
+def print_table(title: str, found: list[Fit]) -> None:
+    bugs = [one for one in found if one.bug]
+    rows = {
+        "no bug": [one for one in found if not one.bug],
+        "**any bug**": bugs,
+        "one that at least doubles the error": [one for one in bugs if one.harm >= 2],
+        "one that adds 25% to 100%": [one for one in bugs if 1.25 <= one.harm < 2],
+        "one that adds less": [one for one in bugs if one.harm < 1.25],
+    }
+    print(f"| {title} | fits | `tight` by the whole mean | and the second half | and the bias | `slower` |")
+    print("|---|---|---|---|---|---|")
+    for words, some in rows.items():
+        tight = [sum(getattr(one, check) == "tight" for one in some) for check in ("alone", "with_half", "verdict")]
+        numbers = [len(some), *tight, sum(one.verdict == "slower" for one in some)]
+        print(f"| {words} | {' | '.join(map(str, numbers))} |")
+    print(flush=True)
 
 
 def main() -> None:
     ac_gq.use_machine()
-    shared: dict[str, Any] = {"horizons": HORIZONS, "mdp_seed": range(4), "seeds": 16}
-    found = [one for name, (_, some) in SWEEPS.items() for own in some for one in fits(name, **shared, **own)]
-    rows = {
-        "no bug": [one for one in found if not one.bug],
-        "a bug that at least doubles it": [one for one in found if one.bug and one.harm >= 2],
-        "a bug that adds 25% to 100%": [one for one in found if one.bug and 1.25 <= one.harm < 2],
-        "a bug that adds less": [one for one in found if one.bug and one.harm < 1.25],
-    }
-    print("| the last second half has | fits | `tight` by the whole mean alone | `tight` | `slower` | `inconclusive` |")
-    print("|---|---|---|---|---|---|")
-    for words, some in rows.items():
-        counts, alone = Counter(one.verdict for one in some), sum(one.alone == "tight" for one in some)
-        numbers = [len(some), alone, counts["tight"], counts["slower"], counts["inconclusive"]]
-        print(f"| {words} | {' | '.join(map(str, numbers))} |")
+    for title, size in SIZES.items():
+        sweeps = [(name, own | size) for name, (_, some) in SWEEPS.items() for own in some]
+        print_table(title, [one for name, own in sweeps for one in fits(name, mdp_seed=range(4), **own)])
 
 
 if __name__ == "__main__":

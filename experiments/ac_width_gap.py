@@ -24,6 +24,8 @@ PROFILES: dict[str, dict[int, tuple[tuple[int, ...], int]]] = {
     "full": {1: ((64, 128, 256, 512, 1024, 2048, 4096), 1024), 2: ((64, 128, 256, 512, 1024), 192)},
 }
 SETTINGS: dict[str, Any] = {"horizons": 200, "records": 32, "sampling": "mean", "width_gap": True}
+# The rate in m holds at any T, and a verdict takes many seeds. So the quick profile saves on T.
+SHORTER: dict[str, dict[str, Any]] = {"quick": {"horizons": 50, "records": 16}}
 ERRORS = {"delta_v": "Δ_V", "delta_q": "Δ_Q"}
 PARTS = {
     "gap": "The network against infinite width",
@@ -34,8 +36,9 @@ FIXED = ("depth", "width_gap", "sampling")
 
 
 def run(profile: str) -> Cases:
+    options = SETTINGS | SHORTER.get(profile, {})
     return {
-        f"depth={depth}": ac_gq.run("ac", depth=depth, widths=widths, seeds=seeds, **SETTINGS)
+        f"depth={depth}": ac_gq.run("ac", depth=depth, widths=widths, seeds=seeds, **options)
         for depth, (widths, seeds) in PROFILES[profile].items()
     }
 

@@ -19,7 +19,7 @@ from ._common import GQ_CHOICES, Cases, half_decades, late_rates, late_share, pi
 
 PROFILES: dict[str, dict[str, Any]] = {
     "smoke": {"horizons": half_decades(2, 3.5), "seeds": 16},
-    "quick": {"horizons": half_decades(3, 6), "seeds": 40},
+    "quick": {"horizons": half_decades(3, 5.5), "seeds": 40},
     "full": {"horizons": half_decades(3, 6), "seeds": 128},
 }
 GARNETS = {"G(10,5,10,5)": ("garnet:10,5,10", 5), "G(8,10,5,4)": ("garnet:8,10,5", 4)}

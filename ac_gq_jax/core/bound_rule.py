@@ -191,8 +191,10 @@ class BoundRule:
         return self.floats(self.rule.errors(task, view)) if self.rule.errors else {}
 
     def errors(self, task: Task, view: Params) -> dict[str, Array]:
-        squared = {name: squared_norm(self.floats(vector)) for name, vector in self.residuals(task, view).items()}
-        return squared | self.scalar_errors(task, view)
+        return self._errors(task, view, self.floats(self.residuals(task, view)))
+
+    def _errors(self, task: Task, view: Params, residuals: dict[str, Any]) -> dict[str, Array]:
+        return {name: squared_norm(vector) for name, vector in residuals.items()} | self.scalar_errors(task, view)
 
     def diagnostics(self) -> Diagnostics:
         declared = self.rule.diagnostics
@@ -201,7 +203,9 @@ class BoundRule:
     def record(self, numbers: Numbers, view: Params) -> dict[str, dict[str, Array]]:
         """Return what is solved at each record."""
         task = self.task(numbers)
-        return {"error": self.errors(task, view), "measure": self.diagnose(task, view, last=False)}
+        residuals = self.floats(self.residuals(task, view))
+        errors, measures = self._errors(task, view, residuals), self.diagnose(task, view, last=False)
+        return {"error": errors, "residual": residuals, "measure": measures}
 
     def outcome(self, numbers: Numbers, view: Params) -> dict[str, dict[str, Array]]:
         """Return what is stored once, at the end. A pytree becomes one vector."""

@@ -71,9 +71,8 @@ def has_avx512() -> bool:
 
 
 def default_options() -> dict[str, Any]:
-    """Return the options that undo, for one CPU program, what `use_machine` and `compile_quickly` set for all."""
-    options: dict[str, Any] = {NEWER_GENERATOR: True} if _has_older_generator() else {}
-    return options | ({"xla_backend_extra_options": ""} if tested_jaxlib() else {})
+    """Return the options that undo, for one CPU program, what `use_machine` sets for all."""
+    return {"xla_backend_extra_options": ""} if tested_jaxlib() else {}
 
 
 @contextmanager

@@ -26,6 +26,7 @@ from ac_gq_jax.sweep.dataset import (
     record_axes,
     run_sweep,
 )
+from ac_gq_jax.sweep.late_residuals import late_residual
 from ac_gq_jax.sweep.placement import choose_platform
 from ac_gq_jax.sweep.plan import Plan, step_sizes, tasks_by_cell
 from ac_gq_jax.sweep.progress import say
@@ -43,7 +44,9 @@ class Part(NamedTuple):
         """Return what a result keeps of a paired sweep: the sweep's own name for each variable, by its name there."""
         halves = self.sweep.errors if self.sweep.plan.judged else []
         kept = {prefix + name: name for name in (*self.sweep.errors, *self.claims)}
-        return kept | {LATE + prefix + name: LATE + name for name in halves}
+        kept |= {LATE + prefix + name: LATE + name for name in halves}
+        residuals = [name for name in halves if late_residual(name) in self.sweep.dims]
+        return kept | {late_residual(prefix + name): late_residual(name) for name in residuals}
 
 
 def checked_parts(plan: Plan, paired: dict[str, Plan], earlier: xr.Dataset | None) -> dict[str, Part]:

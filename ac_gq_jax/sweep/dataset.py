@@ -20,6 +20,7 @@ from ac_gq_jax.store.padding import blank, largest, padded
 from ac_gq_jax.sweep.driver import run_jobs
 from ac_gq_jax.sweep.grid import Grid
 from ac_gq_jax.sweep.jobs import Job, make_jobs, schedule
+from ac_gq_jax.sweep.late_residuals import COMPONENT, late_residual
 from ac_gq_jax.sweep.measure import measured_shapes
 from ac_gq_jax.sweep.placement import placed
 from ac_gq_jax.sweep.plan import Plan
@@ -97,6 +98,7 @@ def _dims(plan: Plan, shapes: list[dict[str, dict[str, Any]]]) -> dict[str, tupl
     variables = [(name, axes(name, leaf)) for name, leaf in found["outcome"].items()]
     for name in found["error"]:
         variables += [(f"{name}_curve", ("record",)), *((kind + name, ()) for kind in ("", LATE, "final_", NUDGED))]
+    variables += [(late_residual(name), (COMPONENT,)) for name in found["residual"]]
     for name, leaf in found["measure"].items():
         variables += stored_dims(name, declared[name], axes(name, leaf)).items()
     judged = [name if plan.general["judge"] == "average" else f"final_{name}" for name in found["error"]]
@@ -143,6 +145,8 @@ def _bytes_of_runs(plan: Plan, shapes: Sequence[dict[str, dict[str, Any]]]) -> d
             found[f"{name}_curve"].append((records, *leaf.shape))
         for name, leaf in one["outcome"].items():
             found[name].append(leaf.shape)
+        for name, leaf in one["residual"].items():
+            found[late_residual(name)].append(leaf.shape)
     return {name: 8 * runs * math.prod(largest(some)) for name, some in found.items()}
 
 

@@ -24,7 +24,7 @@ from ac_gq_jax.jax_tools.pytrees import by_shapes, cast, tree_bytes
 from ac_gq_jax.sweep import devices, programs, shortcuts
 from ac_gq_jax.sweep.core_engine import CoreEngine
 from ac_gq_jax.sweep.lanes import MAX_ENTRIES
-from ac_gq_jax.sweep.record_schedule import strata
+from ac_gq_jax.sweep.record_schedule import late_weights, strata
 from ac_gq_jax.sweep.shared_path import shared_path
 
 WORKING_COPIES = 4  # of a state, while a program runs
@@ -41,8 +41,9 @@ class Job:
         referee: the rule in float64, which solves the errors.
         cells, lanes, names: each run's cell, its numbers, and its (--seed, index).
         stops: the ticks at which to measure. The last is the horizon's.
+        late: the weight of each stop but the last in a mean over the second half.
         platform: where it runs.
-        parts: the jobs that it was merged from. `engine`, `core` and `referee` are then the first one's.
+        parts: the jobs that it was merged from. `engine`, `core`, `referee` and `late` are then the first one's.
     """
 
     engine: Engine
@@ -53,6 +54,7 @@ class Job:
     lanes: Numbers
     names: NDArray
     stops: NDArray
+    late: NDArray
     platform: str = "cpu"
     parts: tuple["Job", ...] = ()
 
@@ -131,7 +133,8 @@ def make_jobs(cells: Sequence[Cell], first_seeds: Sequence[int]) -> list[Job]:
         members, seeds = np.array(runs).T
         cell = cells[members[0]]
         bound, settings = cell.bound, cell.settings
-        stops = bound.rule.clock.ticks(bound.settings, np.append(schedule(cell)[0], float(settings["horizon"])))
+        steps, weights = schedule(cell)
+        stops = bound.rule.clock.ticks(bound.settings, np.append(steps, float(settings["horizon"])))
         if stops[-1] > MAX_HORIZON:
             raise InputError(f"A run may draw {MAX_HORIZON:.0e} samples. Lower --horizons or the batch sizes.")
         lanes = {name: np.array([cells[i].numbers[name] for i in members]) for name in cell.numbers}
@@ -146,6 +149,7 @@ def make_jobs(cells: Sequence[Cell], first_seeds: Sequence[int]) -> list[Job]:
             lanes=cast(lanes, settings["dtype"]),
             names=names,
             stops=stops.astype(np.int64),
+            late=late_weights(weights, settings["horizon"]),
         )
         # Checking a faster program would repeat the rule's prints and other effects.
         jobs.append(job if bound.program.token is None else job.plain())

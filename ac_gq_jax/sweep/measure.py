@@ -14,10 +14,11 @@ from ac_gq_jax.jax_tools.jaxprs import largest_array, reads, solve_work, trace
 from ac_gq_jax.jax_tools.pytrees import by_shapes, cast
 from ac_gq_jax.jax_tools.runtime import BATCHED_WORK, cpu_options
 from ac_gq_jax.sweep.devices import host
+from ac_gq_jax.sweep.late_residuals import components
 
 
 def measure(referee: BoundRule, lanes: Numbers, views: Any, *, final: bool = False) -> dict[str, NDArray]:
-    """Return `error.NAME` and `measure.NAME`, or `outcome.NAME` if `final`, of views stacked by run and by record."""
+    """Of views by run and record, return `error.`, `residual.` and `measure.NAME`, or `outcome.NAME` if `final`."""
     runs, records = jax.tree.leaves(views)[0].shape[:2]
     by_item = (
         jax.tree.map(lambda leaf: np.repeat(leaf, records), _visible(referee, lanes)),
@@ -57,7 +58,7 @@ def _leaves_read(referee: BoundRule, numbers: Numbers, view: Any) -> list[bool]:
 
 
 def measured_shapes(referee: BoundRule, lanes: Numbers, view: Any) -> dict[str, dict[str, Any]]:
-    """Return the shapes of one view's errors, measures and outcome, by kind and name."""
+    """Return the shapes of one view's errors, residuals, measures and outcome, by kind and name."""
     numbers = jax.tree.map(lambda leaf: leaf[0], _visible(referee, lanes))
     return _survey(
         referee, *cast((numbers, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), view)), np.float64)
@@ -76,7 +77,13 @@ def _survey(referee: BoundRule, numbers: Numbers, view: Any) -> tuple[dict[str, 
 
 
 # Under `jit`, the survey and the batches share one trace.
-_record, _outcome = jax.jit(BoundRule.record), jax.jit(BoundRule.outcome)
+_outcome = jax.jit(BoundRule.outcome)
+
+
+@jax.jit
+def _record(referee: BoundRule, numbers: Numbers, view: Any) -> dict[str, dict[str, jax.Array]]:
+    record = referee.record(numbers, view)
+    return record | {"residual": {name: components(one) for name, one in record["residual"].items()}}
 
 
 @partial(jax.jit, static_argnums=3, compiler_options=cpu_options())

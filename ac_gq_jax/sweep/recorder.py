@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ac_gq_jax.core.engine import Snapshot
 from ac_gq_jax.sweep.jobs import Job
+from ac_gq_jax.sweep.late_residuals import added
 from ac_gq_jax.sweep.measure import measure, measure_groups
 from ac_gq_jax.sweep.rounding import nudged, set_apart
 
@@ -22,7 +23,8 @@ class Recorder:
     def __init__(self, job: Job, first: int, rows: slice, saved: Arrays) -> None:
         self.job, self.rows, self.lanes = job, rows, job.batch(first, rows.stop - rows.start)[0]
         self.referee = job.referee_on_host
-        self.measured: list[Any] = [saved] if saved else []
+        self.residuals, measured = _split(saved)  # those are sums so far, by run
+        self.measured: list[Any] = [measured] if measured else []
         self.waiting: list[Any] = []  # views
 
     def add(self, ticks: NDArray, snapshots: Snapshot) -> None:
@@ -34,20 +36,39 @@ class Recorder:
         if ticks[own[-1]] == self.job.stops[-1]:
             self._finish(jax.tree.map(lambda leaf: leaf[:, -1:], snapshots))
         elif len(self.waiting) >= MEASURED_TOGETHER:
-            self.arrays()
+            self._curves()
 
     def arrays(self) -> Arrays:
-        """Return all that has been measured: by run and stop, or by run for the outcome."""
+        """Return all that has been measured: by run and stop, or by run for the residuals and the outcome."""
+        return self._curves() | self.residuals
+
+    def _curves(self) -> Arrays:
         if self.waiting:
-            self.measured.append(measure_groups(self.referee, self.lanes, _join(self.waiting), self.job.engine.group()))
+            views = _join(self.waiting)
+            residuals, curves = _split(measure_groups(self.referee, self.lanes, views, self.job.engine.group()))
+            self._add_residuals(residuals)
+            self.measured.append(curves)
         self.measured, self.waiting = [_join(self.measured)] if self.measured else [], []
         return self.measured[0] if self.measured else {}
+
+    def _add_residuals(self, residuals: Arrays) -> None:
+        """Only their means are kept, since their curves would be several times the size of the errors'."""
+        done = sum(next(iter(piece.values())).shape[1] for piece in self.measured)
+        for name, records in residuals.items():
+            total = self.residuals.get(name, np.zeros_like(records[:, 0]))
+            self.residuals[name] = added(total, records, self.job.late[done : done + records.shape[1]])
 
     def _finish(self, last: Snapshot) -> None:
         self.waiting.append(nudged(last.view, self.lanes["alpha"].dtype))
         counts = {"count.projected": last.projected} | ({} if last.faulty is None else {"count.faulty": last.faulty})
-        curves, outcome = set_apart(self.arrays()), measure(self.referee, self.lanes, last.view, final=True) | counts
+        curves, outcome = set_apart(self._curves()), measure(self.referee, self.lanes, last.view, final=True) | counts
         self.measured = [curves | {name: values[:, 0] for name, values in outcome.items()}]
+
+
+def _split(arrays: Arrays) -> tuple[Arrays, Arrays]:
+    """Return the residuals, and the rest."""
+    residuals = {name: one for name, one in arrays.items() if name.startswith("residual.")}
+    return residuals, {name: one for name, one in arrays.items() if name not in residuals}
 
 
 def _join(pieces: list[Any]) -> Any:

@@ -12,7 +12,8 @@ from ac_gq_jax.core.rule import Diagnostic, Records
 from ac_gq_jax.core.validation import call
 from ac_gq_jax.jax_tools.streams import fold_in
 from ac_gq_jax.sweep.jobs import Job, schedule
-from ac_gq_jax.sweep.record_schedule import LATE, late_weights
+from ac_gq_jax.sweep.late_residuals import late_residual
+from ac_gq_jax.sweep.record_schedule import LATE
 
 DIVERGED = 1e6  # how many times its first errors a run's last ones may be
 
@@ -31,15 +32,15 @@ def summarise(cells: Sequence[Cell], job: Job, values: dict[str, NDArray]) -> di
     """Return a job's variables by run."""
     cell = cells[job.cells[0]]
     weights, declared = schedule(cell)[1], cell.bound.diagnostics()
-    errors, measures, outcome, counts = (
+    errors, residuals, measures, outcome, counts = (
         {key.partition(".")[2]: array for key, array in values.items() if key.startswith(kind)}
-        for kind in ("error.", "measure.", "outcome.", "count.")
+        for kind in ("error.", "residual.", "measure.", "outcome.", "count.")
     )
     summary = outcome | {f"final_{name}": curve[:, -1] for name, curve in errors.items()}
-    late = late_weights(weights, cell.settings["horizon"])
+    summary |= {late_residual(name): mean for name, mean in residuals.items()}
     for name, curve in errors.items():
         summary |= _over_time(name, curve, weights)
-        summary[LATE + name] = np.sum(curve[:, :-1] * late, -1, where=late > 0)
+        summary[LATE + name] = np.sum(curve[:, :-1] * job.late, -1, where=job.late > 0)
     for name, curve in measures.items():
         diagnostic = declared[name]
         assert diagnostic is not None

@@ -17,8 +17,10 @@ import xarray as xr
 from ac_gq_jax.core.general_settings import HELD_UP
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.store.upgrades import upgrade
+from ac_gq_jax.sweep.late_residuals import late_residual
 from ac_gq_jax.sweep.record_schedule import LATE, late_weights
 from ac_gq_jax.sweep.rounding import NUDGED
+from ac_gq_jax.verdicts.bias import lasting_bias
 from ac_gq_jax.verdicts.decision import MIN_SEEDS, TOLERANCE
 from ac_gq_jax.verdicts.rates import UNSCALED, Rate, Rates, fit_rate
 
@@ -52,7 +54,8 @@ def fit_rates(
     `inconclusive`.
 
     The verdict on a time average also heeds the second half of each run, which the quantity `late_NAME` judges by
-    itself. `quantile` judges that quantile over the seeds in place of their mean.
+    itself, and any bias that the runs' residuals share. `quantile` judges that quantile over the seeds in place
+    of their mean.
 
     >>> from ac_gq_jax import run
     >>> [rate.verdict for rate in fit_rates(run("gq", horizons=[1e3, 3e3, 1e4, 3e4], seeds=16), "grad_norm_sq")]
@@ -143,7 +146,7 @@ def _fits(
 def _fit(
     cell: xr.Dataset, name: str, axis: str, claimed: float | None, log_power: float, quantile: float | None
 ) -> Rate:
-    """Judge one curve, with what only its runs can tell: their second halves, and their level of rounding."""
+    """Judge one curve, with what only its runs can tell: their second halves, their bias and their rounding."""
     averaged = axis == "horizon" and name in _time_averages(cell)
     errors, halves = cell[name], cell.get(LATE + name) if averaged else None
     if quantile is not None:
@@ -165,7 +168,24 @@ def _fit(
         return rate.undecided(f"the result has no {LATE}{name}, and the start alone can give this slope: run it again")
     if coarse and rate.verdict == "slower" and fit(rounding=rounding).verdict != "slower":
         return rate.undecided("the error has stopped falling where float32 may round it: run it in float64")
+    if axis == "horizon" and quantile is None and rate.verdict in ("tight", "faster"):
+        return _with_bias(rate, cell, rounding)
     return rate
+
+
+def _with_bias(rate: Rate, cell: xr.Dataset, rounding: float) -> Rate:
+    """Withhold a verdict if the runs share an offset that outlasts the claim."""
+    if (name := late_residual(_error_of(rate.quantity))) not in cell or rate.claimed is None:
+        return rate
+    residuals = cell[name].sortby("horizon").transpose("horizon", "seed", ...).dropna("horizon")
+    if not residuals.size:  # an earlier release ran some seeds of every horizon
+        return rate
+    if (bias := lasting_bias(residuals["horizon"].values, residuals.values, rate.claimed, rounding)) is None:
+        return rate
+    return rate.undecided(
+        f"the runs share a bias, as at a wrong limit: its square has a slope of {bias.slope.value:z.2f} from horizon "
+        f"{bias.x[0]:g} on, and ends at {bias.levels[0, -1]:.2g}; run longer to see whether the error stops there"
+    )
 
 
 def _rounding(cell: xr.Dataset, error: str, axis: str) -> float:
