@@ -114,13 +114,14 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
     return Description(
         question="Which changes to actor-critic keep its rate in T and its fall in m?",
         claim="Theorem 3.1 is for plain steps and a smooth network with no normalisation. It claims nothing of the "
-        "other choices, so they get slopes and no verdicts.",
+        "other choices, so they get slopes and no verdicts. The dashed line and the verdicts are for tanh alone.",
         settings="Each choice changes one thing in a tanh critic of depth 2, and nothing is projected. Adam steps the "
         "critic alone. In T the runs are sampled, and their second halves are fitted, since the start alone gives a "
         "whole mean the slope −½. In m they follow their exact mean updates. A curvature gap is a run's distance from "
         "one whose critic is linearised at the first weights, under the same optimiser. The splitting residual is "
         "between the weights and the first weights. A baseline leaves the mean update as it is, so it has no curve in "
         f"m. A slope keeps −½ if its 95% interval lies below {span([NEAR], '.1f')}, and its later points still fall. "
+        "That asks less than a verdict, which is `inconclusive` while a slope is still changing. "
         f"{AC_CHOICES}",
         seen=" ".join(f"For {words}: {_reading(pick(rates, name))}." for name, words in QUANTITIES.items()),
         highlights=[

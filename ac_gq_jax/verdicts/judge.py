@@ -17,7 +17,7 @@ import xarray as xr
 from ac_gq_jax.core.general_settings import HELD_UP
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.store.upgrades import upgrade
-from ac_gq_jax.sweep.late_residuals import late_residual
+from ac_gq_jax.sweep.late_residuals import COMPONENT, late_residual
 from ac_gq_jax.sweep.record_schedule import LATE, late_weights
 from ac_gq_jax.sweep.rounding import NUDGED
 from ac_gq_jax.verdicts.bias import lasting_bias
@@ -177,8 +177,10 @@ def _with_bias(rate: Rate, cell: xr.Dataset, rounding: float) -> Rate:
     """Withhold a verdict if the runs share an offset that outlasts the claim."""
     if (name := late_residual(_error_of(rate.quantity))) not in cell or rate.claimed is None:
         return rate
-    residuals = cell[name].sortby("horizon").transpose("horizon", "seed", ...).dropna("horizon")
-    if not residuals.size:  # an earlier release ran some seeds of every horizon
+    # A result that was extended lacks the residuals of the runs that an earlier release made.
+    residuals = cell[name].sortby("horizon").transpose("horizon", "seed", ...)
+    residuals = residuals.isel(seed=residuals[-1].notnull().all(COMPONENT).values).dropna("horizon")
+    if not residuals.size:
         return rate
     if (bias := lasting_bias(residuals["horizon"].values, residuals.values, rate.claimed, rounding)) is None:
         return rate
