@@ -31,7 +31,7 @@ TRUE = on_grids(lambda x: x**CLAIMED)
 # Each of these ends with a local slope more than 0.1 from the claim, or has too short a range to show one.
 WRONG = {
     "30/T + 0.1·T^−⅓": on_grids(lambda x: 30 / x + 0.1 * x ** (-1 / 3)),
-    "T^−p + T^−q, equal at 10⁴ or 3·10⁴; p = 0.7, 1; q = 0.1, 0.25": on_grids(
+    "terms T^−p and T^−q that are equal at 10⁴ or 3·10⁴; p = 0.7, 1; q = 0.1, 0.25": on_grids(
         lambda x, p, q, at: (x / at) ** -p + (x / at) ** -q, (0.7, 1), (0.1, 0.25), (1e4, 3e4)
     ),
     "T^−½ + a floor, ⅓ of the last point": on_grids(lambda x: x**-0.5 + x[-1] ** -0.5 / 2),

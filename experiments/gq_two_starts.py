@@ -106,7 +106,7 @@ def describe(cases: Cases, rates: list[Rate]) -> Description:
         finding="The paper says that different initial weights lead to different solutions. Two of our runs, each "
         f"with its own samples, end a squared distance of {apart:.2g} apart if their initial weights differ, and "
         f"{same:.2g} if they are the same."
-        + (" That is as far, so here sampling noise explains the difference, and the start does not." if noise else ""),
+        + (" So here sampling noise explains the difference, and the start does not." if noise else ""),
         seen=f"On the Garnet the gap levels off at {listing('Garnet')}. {reading * noise} The paper's wider point, "
         "that J can have several minima, shows on the other MDP: they lie at θ = "
         f"{' and '.join(span([theta]) for theta in _minima(cases)['theta'].values)}, and the gap is "

@@ -43,6 +43,22 @@ def test_a_floor_under_the_noise_is_not_tight(result):
 
 def test_the_layout_of_a_result_does_not_matter(result):
     assert verdicts(result.isel(horizon=[3, 0, 4, 2, 1]).transpose("seed", ...)) == ["tight", "inconclusive"]
+    assert verdicts(result.isel(residual_component=0)) == ["tight", "inconclusive"]
+    assert [rate.label for rate in fit_rates(result.drop_vars("bias"))] == ["bias=0", "bias=1"]
+
+
+def test_an_error_may_be_named_like_a_last_value(result):
+    named = replace(MEAN, residuals=lambda task, params: {"final_gap": params["x"] - task.solved})
+    assert verdicts(run(named, bias=result["bias"].item(1), horizons=HORIZONS)) == ["inconclusive"]
+
+
+def test_a_last_value_is_not_held_to_the_second_half():
+    """A bias that is gone by 0.7 T leaves the last value right."""
+
+    def annealed(task, params, sample):
+        return {"x": sample.reward + 0.05 * (task.step < 0.7 * task.horizon) - params["x"]}
+
+    assert verdicts(run(replace(MEAN, update=annealed), judge="last", seeds=400, horizons=HORIZONS)) == ["tight"]
 
 
 def test_runs_of_an_earlier_release_have_no_residual(result):
@@ -50,6 +66,9 @@ def test_runs_of_an_earlier_release_have_no_residual(result):
         return result.assign(late_error_residual=result["late_error_residual"].where(~missing))
 
     assert verdicts(without(result["horizon"] < 2e3)) == ["tight", "inconclusive"]
+    later = run(MEAN, bias=2 * result["bias"].item(1), horizons=HORIZONS)
+    later["late_error_residual"][-1] = np.nan
+    assert "share a bias" in fit_rates(later)[0].reason
     assert verdicts(without(result["seed"] < 4)) == ["tight", "inconclusive"]
     assert verdicts(without(result["seed"] >= 0)) == ["tight", "tight"]
 
@@ -93,3 +112,8 @@ def test_a_constant_bias_raises_one_and_rounding_does_not():
     assert alarms(0, 1, trials=50) >= 48
     still = np.full((len(X), 16, 1), 1e-14)
     assert lasting_bias(X, still, -0.5, rounding=0) and not lasting_bias(X, still, -0.5, rounding=1e-20)
+
+
+def test_a_start_that_passes_through_zero_raises_none():
+    start = np.array([1, 0.3, 0, -0.1, -0.15, -0.1, -0.03])[:, None, None]
+    assert not lasting_bias(X, start + 0.001 * np.random.default_rng(0).normal(size=(len(X), 16, 1)), -0.5, 0)

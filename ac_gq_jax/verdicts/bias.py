@@ -18,19 +18,21 @@ def lasting_bias(
     squared = Curve(x, np.sum(residuals**2, -1), sum(means(one) ** 2 for one in np.moveaxis(residuals, -1, 0)))
     if squared.levels[0, -1] <= rounding:
         return None
-    for first in np.flatnonzero(MIN_RANGE * x <= x[-1])[::-1]:
+    scaled = residuals / x[:, None, None] ** (claimed / 2)  # noise that falls as claimed is then the same at every x
+    for first in np.flatnonzero(x < x[-1])[::-1]:
         tail = squared[first:]
-        # Noise that falls as claimed is then the same at every x.
-        scaled = residuals[first:] / tail.x[:, None, None] ** (claimed / 2)
-        if _outlasts(tail, claimed) and _is_real(scaled.sum(0)):
+        low, high = _gain(tail, claimed).interval(LASTING)
+        if high < 0:  # it ends by falling faster, whatever it did before, as when a start passes through zero
+            return None
+        outlasts = MIN_RANGE * x[first] <= x[-1] and low > 0 and tail.slope.value > claimed + TOLERANCE
+        if outlasts and _is_real(scaled[first:].sum(0)):
             return tail
     return None
 
 
-def _outlasts(squared: Curve, claimed: float) -> bool:
-    """The test is on the values and not on their logs, which are wild where a bias is lost in the noise."""
-    gain = Estimate(slope_of(squared.x, squared.levels / squared.x**claimed), squared.seeds)
-    return squared.slope.value > claimed + TOLERANCE and gain.interval(LASTING)[0] > 0
+def _gain(squared: Curve, claimed: float) -> Estimate:
+    """Return the trend of the values over x^claimed. Their logs would be wild where a bias is lost in the noise."""
+    return Estimate(slope_of(squared.x, squared.levels / squared.x**claimed), squared.seeds)
 
 
 def _is_real(residuals: Float[NDArray, "seed component"]) -> bool:

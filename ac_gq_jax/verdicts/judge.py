@@ -17,7 +17,7 @@ import xarray as xr
 from ac_gq_jax.core.general_settings import HELD_UP
 from ac_gq_jax.errors import InputError
 from ac_gq_jax.store.upgrades import upgrade
-from ac_gq_jax.sweep.late_residuals import COMPONENT, late_residual
+from ac_gq_jax.sweep.late_residuals import late_residual
 from ac_gq_jax.sweep.record_schedule import LATE, late_weights
 from ac_gq_jax.sweep.rounding import NUDGED
 from ac_gq_jax.verdicts.bias import lasting_bias
@@ -161,28 +161,29 @@ def _fit(
         second_half=halves,
         quantile=quantile,
     )
-    rounding = _rounding(cell, _error_of(name), axis)
+    error = _error_of(cell, name)
+    rounding = _rounding(cell, error, axis)
     coarse = json.loads(cell.attrs.get("config", "{}")).get("dtype") == "float32"
     rate = fit(rounding=0 if coarse else rounding)
     if averaged and halves is None and rate.verdict in ("tight", "faster"):
         return rate.undecided(f"the result has no {LATE}{name}, and the start alone can give this slope: run it again")
     if coarse and rate.verdict == "slower" and fit(rounding=rounding).verdict != "slower":
         return rate.undecided("the error has stopped falling where float32 may round it: run it in float64")
-    if axis == "horizon" and quantile is None and rate.verdict in ("tight", "faster"):
-        return _with_bias(rate, cell, rounding)
+    # A last value or a quantile puts no bound on the second half's mean.
+    if axis == "horizon" and name in (error, LATE + error) and quantile is None and rate.verdict in ("tight", "faster"):
+        return _with_bias(rate, cell.get(late_residual(error)), rounding)
     return rate
 
 
-def _with_bias(rate: Rate, cell: xr.Dataset, rounding: float) -> Rate:
+def _with_bias(rate: Rate, residuals: xr.DataArray | None, rounding: float) -> Rate:
     """Withhold a verdict if the runs share an offset that outlasts the claim."""
-    if (name := late_residual(_error_of(rate.quantity))) not in cell or rate.claimed is None:
+    if residuals is None or rate.claimed is None or residuals.isnull().all():
         return rate
     # A result that was extended lacks the residuals of the runs that an earlier release made.
-    residuals = cell[name].sortby("horizon").transpose("horizon", "seed", ...)
-    residuals = residuals.isel(seed=residuals[-1].notnull().all(COMPONENT).values).dropna("horizon")
-    if not residuals.size:
-        return rate
-    if (bias := lasting_bias(residuals["horizon"].values, residuals.values, rate.claimed, rounding)) is None:
+    residuals = residuals.sortby("horizon").transpose("horizon", "seed", ...).dropna("horizon", how="all")
+    residuals = residuals.isel(seed=residuals[-1].count(residuals.dims[2:]).values > 0).dropna("horizon")
+    x, vectors = residuals["horizon"].values, np.atleast_3d(residuals.values)
+    if (bias := lasting_bias(x, vectors, rate.claimed, rounding)) is None:
         return rate
     return rate.undecided(
         f"the runs share a bias, as at a wrong limit: its square has a slope of {bias.slope.value:z.2f} from horizon "
@@ -224,16 +225,19 @@ def _with_second_halves(result: xr.Dataset) -> xr.Dataset:
     return result
 
 
-def _error_of(quantity: str) -> str:
-    return quantity.removeprefix("final_").removeprefix(LATE)
+def _error_of(result: xr.Dataset, quantity: str) -> str:
+    """Return the error whose last value or second half a quantity is. An error's own name may begin as those do."""
+    errors = _time_averages(result)
+    return next((name for name in errors if quantity in (f"final_{name}", LATE + name)), quantity)
 
 
 def _cells(result: xr.Dataset, name: str, axis: str) -> Iterator[tuple[xr.Dataset, dict[str, str]]]:
     """Yield each of a variable's curves, with the words for its value of each other dimension."""
     dims = [str(dim) for dim in result[name].dims if dim not in (result[axis].dims[0], "seed")]
     for index in itertools.product(*(range(result.sizes[dim]) for dim in dims)):
-        cell = result.isel(dict(zip(dims, index, strict=True)))
-        yield cell, {dim: f"{dim}={_word(cell[dim].item())}" for dim in dims if result.sizes[dim] > 1}
+        places = dict(zip(dims, index, strict=True))
+        words = {dim: f"{dim}={_word(result[dim].item(at))}" for dim, at in places.items() if result.sizes[dim] > 1}
+        yield result.isel(places), words
 
 
 def check_axis(along: str, coords: Any) -> None:
@@ -327,7 +331,7 @@ def _with_caveats(rate: Rate, cell: xr.Dataset, caveats: list) -> Rate:
     leaving = any(why in rate.reason for why in ("still steepening", "forgotten")) and rate.late < -TOLERANCE
     slow = rate.verdict in ("slower", "inconclusive") and not leaving
     for variable, errors, reason in caveats:
-        if slow and _error_of(rate.quantity) in errors and variable in cell and (cell[variable] == 1).any():
+        if slow and _error_of(cell, rate.quantity) in errors and variable in cell and (cell[variable] == 1).any():
             return rate.undecided(reason)
     if rate.claimed == 0 and rate.along == "horizon" and rate.verdict in ("tight", "faster"):
         return replace(rate, reason="the bound promises no decay")
