@@ -15,7 +15,8 @@ def lasting_bias(
     x: NDArray, residuals: Float[NDArray, "x seed component"], claimed: float, rounding: float
 ) -> Curve | None:
     """Return the squared bias over the shortest end of ascending x where it outlasts the claim, if there is one."""
-    squared = Curve(x, np.sum(residuals**2, -1), sum(means(one) ** 2 for one in np.moveaxis(residuals, -1, 0)))
+    biases = np.stack([means(component) for component in np.moveaxis(residuals, -1, 0)], -1)
+    squared = Curve(x, np.sum(residuals**2, -1), np.sum(biases**2, -1))
     if squared.levels[0, -1] <= rounding:
         return None
     scaled = residuals / x[:, None, None] ** (claimed / 2)  # noise that falls as claimed is then the same at every x
