@@ -98,3 +98,23 @@ def test_a_rule_with_memory_and_a_numpy_prepare():
 def test_what_cannot_be_searched_is_refused(rule, settings, cause):
     with pytest.raises(InputError, match=cause):
         worst(rule, **settings)
+
+
+@pytest.mark.slow
+def test_a_rule_may_refuse_the_first_mdp_on_which_it_is_checked():
+    """At the default sizes, SARSA has several fixed points on that one."""
+    assert worst("sarsa", **SHORT).instances > 0
+
+
+def test_a_rule_that_refuses_every_mdp_is_heard():
+    def prepare(task):
+        raise InputError("Not this one.")
+
+    picky = Rule(
+        prepare=prepare,
+        start=lambda task, key: {"x": 1.0},
+        update=lambda task, params, sample: params,
+        errors=lambda task, params: {"error": params["x"] ** 2},
+    )
+    with pytest.raises(InputError, match="Not this one"):
+        worst(picky)

@@ -23,6 +23,7 @@ from ac_gq_jax.mdp import MDP, make_mdp, stationary_law
 from ac_gq_jax.prediction.dynamics import Dynamics
 
 SEARCHED = (*OF_THE_MDP, *CHAIN, "episodic")  # settings that the search's MDP replaces
+STAND_INS = 8  # that are tried. A rule may refuse some, as SARSA does one with several fixed points
 
 
 def stand_in(
@@ -38,25 +39,36 @@ def stand_in(
     rule, _, code = find_rule(algorithm)
     if taken := [key for key in settings if key in SEARCHED]:
         raise InputError(f"{flag(taken[0])} describes an MDP, and the search makes its own.")
-    (states, actions, _), rng = shape, np.random.default_rng(0)
-    policy = rng.dirichlet(np.full(actions, 9), states)
-    mdp = make_mdp(
-        rng.dirichlet(np.ones(states), (states, actions)),
-        rng.random((states, actions)),
-        features=rng.uniform(-1, 1, shape) / np.sqrt(shape[-1]),
-        target=policy if target else None,
-        theta0=rng.random(shape[-1]) if theta0 else None,
-        gamma=float(gamma),
-    )
     rule = replace(rule, defaults={key: value for key, value in rule.defaults.items() if key not in SEARCHED})
     if settings.get("horizons") is not None:
         settings = {
             **settings,
             "horizons": max(parse_settings(PREDICT, {"horizons": settings["horizons"]})["horizons"]),
         }
-    cell = make_cell(rule, code, {**settings, "mdp": mdp}, **PREDICT)
-    check_indices([cell])
-    return cell
+    refusals = []
+    for seed in range(STAND_INS):
+        mdp = _random_mdp(np.random.default_rng(seed), shape, gamma, target=target, theta0=theta0)
+        try:
+            cell = make_cell(rule, code, {**settings, "mdp": mdp}, **PREDICT)
+        except InputError as refusal:
+            refusals.append(refusal)
+        else:
+            check_indices([cell])
+            return cell
+    raise refusals[0]
+
+
+def _random_mdp(rng: np.random.Generator, shape: tuple[int, ...], gamma: float, *, target: bool, theta0: bool) -> MDP:
+    states, actions, features = shape
+    policy = rng.dirichlet(np.full(actions, 9), states)
+    return make_mdp(
+        rng.dirichlet(np.ones(states), (states, actions)),
+        rng.random((states, actions)),
+        features=rng.uniform(-1, 1, shape) / np.sqrt(features),
+        target=policy if target else None,
+        theta0=rng.random(features) if theta0 else None,
+        gamma=float(gamma),
+    )
 
 
 def rebound(cell: Cell, mdp: MDP, gamma: Any, own: Mapping[str, Any]) -> BoundRule:
