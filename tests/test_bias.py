@@ -41,6 +41,11 @@ def test_a_floor_under_the_noise_is_not_tight(result):
     assert "share a bias" in fit_rates(result)[1].reason
 
 
+def test_an_error_that_was_replaced_is_not_held_to_the_old_residual(result):
+    falling = 0 * result["error"] + 1e-6 / result["horizon"] ** 0.5
+    assert verdicts(result.assign(error=falling, late_error=falling)) == ["tight", "tight"]
+
+
 def test_the_layout_of_a_result_does_not_matter(result):
     assert verdicts(result.isel(horizon=[3, 0, 4, 2, 1]).transpose("seed", ...)) == ["tight", "inconclusive"]
     assert verdicts(result.isel(residual_component=0)) == ["tight", "inconclusive"]

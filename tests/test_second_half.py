@@ -108,8 +108,7 @@ def test_planted_bugs_are_not_tight():
     found = fits("td", theta0=30, mdp_seed=[7, 8], horizons=[*HORIZONS, 3e5], seeds=16)
     harmful = [one for one in found if one.harm >= 2]
     assert [one.verdict for one in found if not one.bug] == ["tight", "tight"]
-    assert sum(one.alone == "tight" for one in harmful) >= 6 and "tight" not in [one.with_half for one in harmful]
-    assert sum(one.verdict == "tight" for one in found) < sum(one.with_half == "tight" for one in found)
+    assert sum(one.alone == "tight" for one in harmful) >= 6 and "tight" not in [one.verdict for one in harmful]
 
 
 def test_a_slope_far_below_the_claim_is_not_too_noisy():

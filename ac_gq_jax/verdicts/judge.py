@@ -183,7 +183,9 @@ def _with_bias(rate: Rate, residuals: xr.DataArray | None, rounding: float) -> R
     residuals = residuals.sortby("horizon").transpose("horizon", "seed", ...).dropna("horizon", how="all")
     residuals = residuals.isel(seed=residuals[-1].count(residuals.dims[2:]).values > 0).dropna("horizon")
     x, vectors = residuals["horizon"].values, np.atleast_3d(residuals.values)
-    if (bias := lasting_bias(x, vectors, rate.claimed, rounding)) is None:
+    bias = lasting_bias(x, vectors, rate.claimed, rounding)
+    # No error is under half its squared bias, unless it was changed after the run, as by taking off a known floor.
+    if bias is None or bias.levels[0, -1] > 2 * rate.mean[-1]:
         return rate
     return rate.undecided(
         f"the runs share a bias, as at a wrong limit: its square has a slope of {bias.slope.value:z.2f} from horizon "
