@@ -20,12 +20,14 @@ from ac_gq_jax.core.rule import ROLES, Diagnostics, Numbers, Params
 from ac_gq_jax.core.sampler_choice import blank_sample, first_draw, make_law, own_sampler
 from ac_gq_jax.core.sampling import Law, Sampler, at_tick
 from ac_gq_jax.core.steppers import OPTIMIZER_OF
+from ac_gq_jax.core.surrogates import require_linear
 from ac_gq_jax.core.validation import call
 from ac_gq_jax.errors import InputError, NotPredictable
 from ac_gq_jax.jax_tools.callbacks import calls_back, returns_from_python, with_full_precision, without_prints
 from ac_gq_jax.jax_tools.digests import digest
 from ac_gq_jax.jax_tools.indexing import may_slip
 from ac_gq_jax.jax_tools.jaxprs import equations, largest_array, reads, trace
+from ac_gq_jax.jax_tools.projection import project
 from ac_gq_jax.jax_tools.pytrees import shapes_of
 from ac_gq_jax.jax_tools.runtime import cpu_options
 
@@ -100,6 +102,7 @@ def _trace_functions(bound: BoundRule, numbers: Numbers, sampling: str) -> tuple
         whole = jax.jit(lambda *given: function(*given), keep_unused=True)
         found = call(role, whole.trace, bound, numbers, *arguments, hint=hint + unprepared)
         lowered = call(role, found.lower)
+        require_linear(role, function, bound, numbers, *arguments)
         traces.append((found.jaxpr.jaxpr, role + lowered.as_text() + str(jax.tree.structure(lowered.out_info))))
         return lowered.out_info
 
@@ -136,6 +139,8 @@ def _trace_functions(bound: BoundRule, numbers: Numbers, sampling: str) -> tuple
             traced(OPTIMIZER_OF[name], partial(_optimised, name), params, params, params)
     for radius in (np.float64(1), None) if rule.project else ():
         validation.check_like_start("project", params, returned("project", params, radius))
+    if "radius" in numbers and not rule.project:
+        require_linear("default projection", project, bound.stepped(params), np.float64(1))
     for name in returned("output", params) if rule.output else ():
         validation.check_name("output", name)
 

@@ -6,7 +6,7 @@ only under plain steps, and only the built-in network has a known kernel. Any ot
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +25,7 @@ from ac_gq_jax.algorithms.neural.fast_critics import KernelCritic, ball_radius
 from ac_gq_jax.core.parsers import Function
 from ac_gq_jax.core.rule import Params, Sample, Task
 from ac_gq_jax.core.settings import Values
+from ac_gq_jax.core.surrogates import Surrogate
 from ac_gq_jax.errors import InputError, explain
 from ac_gq_jax.jax_tools.projection import is_unbounded, shrinkage, squared_norm
 from ac_gq_jax.mdp.exact import Table, q_values
@@ -40,11 +41,18 @@ class Solved(NamedTuple):
     basis: NDArray | None  # takes a ball of weights to its tables, for that critic's ε
 
 
-class KernelWeights(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class KernelWeights(Surrogate):
     """A critic that is linear in its weights, by pair. Its weights are w₀ + Σ pushes·∇Q."""
 
     q: Array
     pushes: Array
+    REMEDY = (
+        "A linear critic, one of infinite width and a twin of --width-gap are held as tables of values, on which a "
+        "clip, a norm, noise or a gradient would mean something else. To hold the weights themselves, give "
+        "--fast-optimizer as a function, such as optax.sgd, and use finite --widths without --kernel-gap."
+    )
 
 
 def is_table(settings: Values) -> bool:
@@ -161,7 +169,7 @@ def critic_value(task: Task, params: Params, state: ArrayLike, action: ArrayLike
 def table(task: Task, params: Params, entry: str = "critic") -> Table:
     """Return Q for every pair."""
     if isinstance(params[entry], KernelWeights):
-        return params[entry].q.reshape(task.law.shape)
+        return params[entry].read(params[entry].q).reshape(task.law.shape)
     return q_table(network(task, params), params[entry])
 
 
@@ -182,7 +190,9 @@ def update(task: Task, params: Params, sample: Sample) -> Params:
     def through_kernel(entry: str) -> KernelWeights:
         q, pair = table(task, params, entry), sample.state * task.mdp.actions + sample.action
         delta = sample.reward + task.gamma * q[sample.next_state, sample.next_action] - q[sample.state, sample.action]
-        return KernelWeights(delta * _kernel(task, params)[pair], delta * (jnp.arange(q.size) == pair))
+        return replace(
+            params[entry], q=delta * _kernel(task, params)[pair], pushes=delta * (jnp.arange(q.size) == pair)
+        )
 
     def by_gradient(entry: str) -> Any:
         return critic_direction(network(task, params), params[entry], sample, task.gamma)
@@ -196,7 +206,7 @@ def mean(task: Task, params: Params, policy: Table) -> Params:
 
     def through_kernel(entry: str) -> KernelWeights:
         pushes = mean_td_errors(task.mdp, policy, table(task, params, entry), **truth).reshape(-1)
-        return KernelWeights(_kernel(task, params) @ pushes, pushes)
+        return replace(params[entry], q=_kernel(task, params) @ pushes, pushes=pushes)
 
     def by_gradient(entry: str) -> Any:
         return mean_critic_direction(task.mdp, policy, network(task, params), params[entry], **truth)
@@ -207,7 +217,7 @@ def mean(task: Task, params: Params, policy: Table) -> Params:
 def _centre(params: Params, entry: str) -> Any:
     q = params["origin"]["q"]
     return (
-        KernelWeights(q, jnp.zeros_like(q))
+        replace(params[entry], q=q, pushes=jnp.zeros_like(q))
         if isinstance(params[entry], KernelWeights)
         else params["origin"]["network"].initial
     )
