@@ -186,3 +186,12 @@ def test_a_console_without_greek(folder):
         assert subprocess.run(
             command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, check=True
         ).stdout
+
+
+@pytest.mark.parametrize("quantile", [None, 0.5])
+def test_runs_that_a_join_left_out_do_not_count_as_diverged(quantile):
+    whole = run("td", horizons=[100, 300, 1000, 3000], seeds=20)
+    parts = [whole.isel(horizon=[0, 1]), whole.isel(horizon=[2, 3], seed=slice(16))]
+    [rate] = fit_rates(xr.concat(parts, "horizon", data_vars="all", join="outer"), "mspbe", quantile=quantile)
+    assert rate.verdict == "inconclusive" and np.isnan(rate.slope)
+    assert rate.reason.startswith("4 of 20 seeds were not run at every horizon")

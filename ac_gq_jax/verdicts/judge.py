@@ -135,6 +135,9 @@ def _fits(
                 if axis == "horizon":
                     exponent, log_power = _claimed(cell, bounded), logs.get(bounded, 0.0)
                 rate = _fit(cell, name, axis, exponent if claimed is ... else claimed, log_power, quantile)
+                if absent := _seeds_with(cell["diverged"].isnull()):  # as an outer join of results leaves them
+                    yield Fit(_without_fit(rate, f"{absent} of {cell.sizes['seed']} seeds"), words)
+                    continue
                 if axis not in judging["axes"] and quantile is None:
                     rate = _with_prediction(rate, cell)
                 # The flags describe the rule itself, and not one that was run beside it.
@@ -173,6 +176,14 @@ def _fit(
     if axis == "horizon" and name in (error, LATE + error) and quantile is None and rate.verdict in ("tight", "faster"):
         return _with_bias(rate, cell.get(late_residual(error)), rounding)
     return rate
+
+
+def _without_fit(rate: Rate, absent: str) -> Rate:
+    """Drop a fit that took runs that were never made for ones that diverged."""
+    blank = Rate(
+        quantity=rate.quantity, along=rate.along, label=rate.label, claimed=rate.claimed, quantile=rate.quantile
+    )
+    return blank.undecided(f"{absent} were not run at every {rate.along}: keep the seeds and points that have runs")
 
 
 def _with_bias(rate: Rate, residuals: xr.DataArray | None, rounding: float) -> Rate:
