@@ -195,3 +195,11 @@ def test_runs_that_a_join_left_out_do_not_count_as_diverged(quantile):
     [rate] = fit_rates(xr.concat(parts, "horizon", data_vars="all", join="outer"), "mspbe", quantile=quantile)
     assert rate.verdict == "inconclusive" and np.isnan(rate.slope)
     assert rate.reason.startswith("4 of 20 seeds were not run at every horizon")
+
+
+def test_a_cell_keeps_its_fit_when_joined_to_one_with_more_runs():
+    whole = run("td", horizons=[100, 300, 1000, 3000, 5000], seeds=20, alpha=[0.5, 1])
+    small = whole.isel(alpha=[0], horizon=slice(4), seed=slice(16))
+    joined = xr.concat([small, whole.isel(alpha=[1])], "alpha", data_vars="all", join="outer")
+    [alone], [first, _] = fit_rates(small, "mspbe"), fit_rates(joined, "mspbe")
+    assert (first.slope, first.verdict, first.reason) == (alone.slope, alone.verdict, alone.reason)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -48,12 +49,48 @@ def sometimes(task, params, along):
     return jax.lax.cond(jax.random.bernoulli(task.key), lambda: along, lambda: optax.tree.zeros_like(along))
 
 
+def decayed(task, params, along):
+    return optax.tree.add_scale(along, -0.05, params["critic"])
+
+
+def by_layer(task, params, along):
+    return jax.tree.map(lambda leaf: leaf / leaf.size**0.5, along)
+
+
+def counted(task, params, along):
+    return optax.tree.scale(optax.tree.size(along) ** -0.5, along)
+
+
+def with_a_stopped_gradient(task, params, along):
+    def loss(both):
+        return both["gain"] * jax.lax.stop_gradient(critic_value(task, params | {"critic": both["critic"]}, 0, 0))
+
+    return optax.tree.scale(1 + jax.grad(loss)({"gain": 1.0, "critic": params["critic"]})["gain"], along)
+
+
 @pytest.mark.parametrize(
     ("change", "table"),
-    [(one, TABLES[0]) for one in (clipped, normalised, noisy, differentiated)] + [(clipped, one) for one in TABLES[1:]],
+    [(one, TABLES[0]) for one in (counted, by_layer, noisy)] + [(decayed, one) for one in TABLES[1:]],
+)
+def test_a_linear_update_that_can_tell_a_table_from_weights_is_refused(change, table):
+    with pytest.raises(InputError, match=r"update decays, shifts or counts weights.*optax\.sgd"):
+        run(changed(change), **table, **SHORT)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_target_network_runs_on_twins_as_on_the_network(dtype):
+    target = str(Path(__file__).parents[1] / "examples/target_network.py:TARGET")
+    result = run(target, widths=256, depth=1, width_gap=True, **SHORT | {"dtype": dtype})
+    np.testing.assert_allclose(result["linear_delta_q"], result["delta_q"], rtol=0.1)
+
+
+@pytest.mark.parametrize(
+    ("change", "table"),
+    [(one, TABLES[0]) for one in (clipped, normalised, differentiated)] + [(clipped, one) for one in TABLES[1:]],
 )
 def test_an_update_that_needs_the_weights_is_refused_on_a_table(change, table):
-    with pytest.raises(InputError, match=r"update does more with weights.*optax\.sgd"):
+    with pytest.raises(InputError, match=r"update may do more with weights.*optax\.sgd"):
         run(changed(change), **table, **SHORT)
 
 
@@ -62,12 +99,12 @@ def test_other_functions_that_need_the_weights_are_refused_too():
         return AC.output(task, params) | {"size": optax.tree.norm(params["critic"])}
 
     for role, changes in {"output": {"output": output}, "default projection": {"project": None}}.items():
-        with pytest.raises(InputError, match=f"{role} does more with weights"):
+        with pytest.raises(InputError, match=f"{role} may do more with weights"):
             run(replace(AC, **changes), critic="linear", radius=1, **SHORT)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("change", [scaled_by_a_value, sometimes])
+@pytest.mark.parametrize("change", [scaled_by_a_value, sometimes, decayed, with_a_stopped_gradient])
 def test_a_table_gives_what_the_weights_do_under_any_update_that_is_let_through(change):
     table, weights = (run(changed(change), critic="linear", fast_optimizer=one, **SHORT) for one in ("sgd", optax.sgd))
     np.testing.assert_allclose(table["delta_q"].squeeze(), weights["delta_q"].squeeze(), rtol=1e-8)

@@ -20,7 +20,7 @@ from ac_gq_jax.core.rule import ROLES, Diagnostics, Numbers, Params
 from ac_gq_jax.core.sampler_choice import blank_sample, first_draw, make_law, own_sampler
 from ac_gq_jax.core.sampling import Law, Sampler, at_tick
 from ac_gq_jax.core.steppers import OPTIMIZER_OF
-from ac_gq_jax.core.surrogates import require_linear
+from ac_gq_jax.core.surrogates import require_faithful, require_linear
 from ac_gq_jax.core.validation import call
 from ac_gq_jax.errors import InputError, NotPredictable
 from ac_gq_jax.jax_tools.callbacks import calls_back, returns_from_python, with_full_precision, without_prints
@@ -52,6 +52,8 @@ def inspect(bound: BoundRule, numbers: Numbers, sampling: str, known: dict[Any, 
             "The rule's project returns NaN at an infinite radius, which is the default. Give --radius, or use "
             "ac_gq_jax.greedy_gq.project, which takes any."
         )
+    if not built_in:
+        require_faithful(bound, numbers, sampling)
     if bound.rule.mean and not built_in:
         _check_mean(bound, numbers)
     return bound

@@ -130,12 +130,13 @@ def _fits(
         check_axis(axis, result.coords)
         for name in [quantity] if quantity else [*logs, *claims]:
             bounded = name if name in logs else name.removeprefix(LATE)  # a second half has its whole's claim
-            for cell, words in _cells(result, name, axis):
+            for whole, words in _cells(result, name, axis):
+                cell = _without_empty_rows(whole)
                 exponent, log_power = claims.get(bounded, (None, 0.0))
                 if axis == "horizon":
                     exponent, log_power = _claimed(cell, bounded), logs.get(bounded, 0.0)
                 rate = _fit(cell, name, axis, exponent if claimed is ... else claimed, log_power, quantile)
-                if absent := _seeds_with(cell["diverged"].isnull()):  # as an outer join of results leaves them
+                if absent := _seeds_with(cell["diverged"].isnull()):
                     yield Fit(_without_fit(rate, f"{absent} of {cell.sizes['seed']} seeds"), words)
                     continue
                 if axis not in judging["axes"] and quantile is None:
@@ -178,12 +179,22 @@ def _fit(
     return rate
 
 
+def _without_empty_rows(cell: xr.Dataset) -> xr.Dataset:
+    """Drop the seeds and points at which only other cells have runs, as after an outer join of results."""
+    made = cell["diverged"].notnull()
+    if made.all() or not made.any():
+        return cell
+    return cell.isel({dim: made.any(set(made.dims) - {dim}).values for dim in made.dims})
+
+
 def _without_fit(rate: Rate, absent: str) -> Rate:
     """Drop a fit that took runs that were never made for ones that diverged."""
     blank = Rate(
         quantity=rate.quantity, along=rate.along, label=rate.label, claimed=rate.claimed, quantile=rate.quantile
     )
-    return blank.undecided(f"{absent} were not run at every {rate.along}: keep the seeds and points that have runs")
+    return blank.undecided(
+        f"{absent} were not run at every {rate.along}: drop them with .dropna('seed', subset=['diverged'])"
+    )
 
 
 def _with_bias(rate: Rate, residuals: xr.DataArray | None, rounding: float) -> Rate:

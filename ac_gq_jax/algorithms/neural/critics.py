@@ -50,7 +50,7 @@ class KernelWeights(Surrogate):
     pushes: Array
     REMEDY = (
         "A linear critic, one of infinite width and a twin of --width-gap are held as tables of values, on which a "
-        "clip, a norm, noise or a gradient would mean something else. To hold the weights themselves, give "
+        "clip, a norm, noise, decay or a gradient would mean something else. To hold the weights themselves, give "
         "--fast-optimizer as a function, such as optax.sgd, and use finite --widths without --kernel-gap."
     )
 
@@ -190,8 +190,8 @@ def update(task: Task, params: Params, sample: Sample) -> Params:
     def through_kernel(entry: str) -> KernelWeights:
         q, pair = table(task, params, entry), sample.state * task.mdp.actions + sample.action
         delta = sample.reward + task.gamma * q[sample.next_state, sample.next_action] - q[sample.state, sample.action]
-        return replace(
-            params[entry], q=delta * _kernel(task, params)[pair], pushes=delta * (jnp.arange(q.size) == pair)
+        return params[entry].direction(
+            q=delta * _kernel(task, params)[pair], pushes=delta * (jnp.arange(q.size) == pair)
         )
 
     def by_gradient(entry: str) -> Any:
@@ -206,7 +206,7 @@ def mean(task: Task, params: Params, policy: Table) -> Params:
 
     def through_kernel(entry: str) -> KernelWeights:
         pushes = mean_td_errors(task.mdp, policy, table(task, params, entry), **truth).reshape(-1)
-        return replace(params[entry], q=_kernel(task, params) @ pushes, pushes=pushes)
+        return params[entry].direction(q=_kernel(task, params) @ pushes, pushes=pushes)
 
     def by_gradient(entry: str) -> Any:
         return mean_critic_direction(task.mdp, policy, network(task, params), params[entry], **truth)
