@@ -210,7 +210,7 @@ def test_actor_critics_sampled_update_has_its_exact_mean(options):
 
     def start(task, key):
         params = rule.start(task, jax.random.key(0))
-        return params | {"critic": params["critic"]._replace(q=task.features.sum(-1).reshape(-1))}
+        return params | {"critic": replace(params["critic"], q=task.features.sum(-1).reshape(-1))}
 
     def stepped(sim, key):
         params = sim.step(sim.init(key)).params
