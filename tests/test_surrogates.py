@@ -68,15 +68,6 @@ def with_a_stopped_gradient(task, params, along):
     return optax.tree.scale(1 + jax.grad(loss)({"gain": 1.0, "critic": params["critic"]})["gain"], along)
 
 
-@pytest.mark.parametrize(
-    ("change", "table"),
-    [(one, TABLES[0]) for one in (counted, by_layer, noisy)] + [(decayed, one) for one in TABLES[1:]],
-)
-def test_a_linear_update_that_can_tell_a_table_from_weights_is_refused(change, table):
-    with pytest.raises(InputError, match=r"update decays, shifts or counts weights.*optax\.sgd"):
-        run(changed(change), **table, **SHORT)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_target_network_runs_on_twins_as_on_the_network(dtype):
@@ -85,12 +76,20 @@ def test_a_target_network_runs_on_twins_as_on_the_network(dtype):
     np.testing.assert_allclose(result["linear_delta_q"], result["delta_q"], rtol=0.1)
 
 
+NOT_LINEAR, NOT_FAITHFUL = "may do more with weights", "decays, shifts or counts weights"
+
+
 @pytest.mark.parametrize(
-    ("change", "table"),
-    [(one, TABLES[0]) for one in (clipped, normalised, differentiated)] + [(clipped, one) for one in TABLES[1:]],
+    ("change", "table", "cause"),
+    [
+        *((clipped, table, NOT_LINEAR) for table in TABLES),
+        *((change, TABLES[0], NOT_LINEAR) for change in (normalised, differentiated)),
+        *((change, TABLES[0], NOT_FAITHFUL) for change in (counted, by_layer, noisy)),
+        *((decayed, table, NOT_FAITHFUL) for table in TABLES[1:]),
+    ],
 )
-def test_an_update_that_needs_the_weights_is_refused_on_a_table(change, table):
-    with pytest.raises(InputError, match=r"update may do more with weights.*optax\.sgd"):
+def test_an_update_that_needs_the_weights_is_refused_on_a_table(change, table, cause):
+    with pytest.raises(InputError, match=rf"update {cause}.*optax\.sgd"):
         run(changed(change), **table, **SHORT)
 
 
